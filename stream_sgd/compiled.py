@@ -1,0 +1,59 @@
+"""How this package asks numba for machine code.
+
+Compiled functions never allocate: they work in arrays that they are given, which lets numba leave
+out reference counting. There is no fastmath, because it reorders sums and so changes bits.
+"""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba's cache watches one file; this one also watches the files of a function's callees."""
+
+    def __init__(self, function: Callable[..., Any], callees: list[Path]) -> None:
+        super().__init__(function)
+        self._digest = hashlib.sha256(b"".join(map(Path.read_bytes, callees))).hexdigest()
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return (*super()._index_key(signature, codegen), self._digest)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a function that only other compiled functions call."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, **options, **_OPTIONS))
+
+
+def compiled(
+    *, release_gil: bool = True, calls_into: Path | None = None
+) -> Callable[[Function], Function]:
+    """Compile a function that Python calls, and keep the machine code on disk.
+
+    `calls_into` is the folder of its callees, if any lie outside its own file.
+    """
+
+    def decorate(function: Function) -> Function:
+        dispatcher = numba.njit(function, nogil=release_gil, no_cfunc_wrapper=True, **_OPTIONS)
+        callees = sorted(calls_into.glob("*.py")) if calls_into else []
+        with suppress(RuntimeError):  # No folder is writable, so each process compiles.
+            dispatcher._cache = _Cache(function, callees)
+        return cast(Function, dispatcher)
+
+    return decorate
+
+
+def specialised(function: Function, *examples: Any) -> Function:
+    """A compiled function's code for arguments typed like `examples`, with no check per call."""
+    signature = tuple(map(numba.typeof, examples))
+    return cast(Function, cast(Any, function).compile(signature))

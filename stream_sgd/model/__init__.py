@@ -1,0 +1,1 @@
+"""The learner. It knows dicts, tables and arrays, and no file but its checkpoint."""

@@ -1,0 +1,230 @@
+"""Dicts to the kernel's `row`, in about the time that it takes to read them."""
+
+import struct
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import accumulate, chain
+from operator import getitem, itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_sgd.errors import quoted
+from stream_sgd.features import Kind
+from stream_sgd.model.columns import Columns
+from stream_sgd.model.encode import NO_VALUES, Encoder, by_name_key, sparse_order
+from stream_sgd.model.kernel.state import MARK_FIELDS, RAW, SLOT
+from stream_sgd.model.kinds import cells_of_value, kind_of_value
+from stream_sgd.model.marks import Cells
+from stream_sgd.values import LARGEST_NUMBER, is_missing, name_key, to_number
+
+MOST_PLANS = 1_000
+ANNOUNCE_EVERY = 256
+NAN = float("nan")
+_LEARNT = {False: np.array([False]), True: np.array([True])}
+_ABSENT = object()  # A key that no dict has.
+
+
+class Plan(NamedTuple):
+    """Where a dict with certain keys holds each of the model's columns."""
+
+    numeric: list[Any]
+    marked: list[Any]
+    unknown: list[Any]  # Keys that would be features, but have had no value yet.
+    ignored: list[Any]
+
+
+class Values(NamedTuple):
+    """A dict's values, checked, in the order of the model's columns."""
+
+    numbers: list[float]
+    fields: list[list[bytes]]
+    sparse: list[float]
+
+
+class DictPacker:
+    """`pack(x, learn)` puts a dict into the kernel's `row`, and returns its count of marks.
+
+    Most rows have the keys of the row before, and only values that it has seen. For those, `pack`
+    is a shortcut that copies numbers and remembered slots. Any surprise takes the long way.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._memory = encoder, encoder.memory
+        self._columns: Columns | None = None
+        self._long_ways = 0
+        self.pack: Callable[[Mapping[Any, Any], bool], int] = self._pack_the_long_way
+
+    def forget(self) -> None:
+        """Drop the shortcut, because the columns or the arrays may have changed under it."""
+        self.pack, self._shortcut_for = self._pack_the_long_way, None
+
+    def check(self, x: Mapping[Any, Any]) -> None:
+        """Raise ValueError if a value would make a bad row."""
+        plan = self._plan(x)
+        self._read(x, plan)
+        self._new_kinds(x, plan)
+
+    def _pack_the_long_way(self, x: Mapping[Any, Any], learn: bool) -> int:
+        encoder, memory = self._encoder, self._memory
+        plan = self._plan(x)
+        values = self._read(x, plan)
+        if learn and plan.unknown and (new := self._new_kinds(x, plan)):
+            encoder.add_columns(new)
+            values = self._read(x, plan := self._plan(x))
+
+        count, marks = memory.numbers, 0
+        memory.row[RAW, :count] = values.numbers
+        if encoder.vocabulary.fields:
+            offsets, numbers = np.array([count, 0]), memory.row[RAW : RAW + 1]
+            found = encoder.find(_to_cells(values), numbers, _LEARNT[learn], offsets, memory.row)
+            marks = int(offsets[1]) - count
+            memory.fit_row(marks)
+            if found is not memory.row:
+                entries = np.s_[:MARK_FIELDS, count : count + marks]
+                memory.row[entries] = found[entries]
+            self._long_ways += 1
+            if self._long_ways % ANNOUNCE_EVERY == 0:
+                encoder.vocabulary.announce()
+        self._remember(x, plan, marks)
+        return marks
+
+    def _plan(self, x: Mapping[Any, Any]) -> Plan:
+        columns = self._encoder.columns
+        if columns is not self._columns:
+            self._columns = columns
+            self._plans: dict[tuple[Any, ...], Plan] = {}
+            self._slots: list[dict[Hashable, float]] = [{} for _ in columns.marked]
+            self._can_shortcut = not (columns.sparse or columns.features.interactions) and all(
+                column.kind == "categorical" for column in columns.marked
+            )
+            self.forget()
+        # A sparse row's keys are seldom seen twice, and its numbers need no plan.
+        keys = tuple(x)
+        if columns.sparse:
+            keys = tuple(
+                key
+                for key, value in x.items()
+                if type(value) not in (float, int) or self._is_column(key)
+            )
+        if (plan := self._plans.get(keys)) is None:
+            if len(self._plans) == MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[keys] = _make_plan(keys, columns)
+        return plan
+
+    def _is_column(self, key: Any) -> bool:
+        """Whether a key of a sparse row is, or may be, anything but a sparse number."""
+        columns = self._encoder.columns
+        if columns.marked and name_key(key) in columns.by_key:
+            return True
+        return not columns.features.is_default and (
+            not columns.features.uses(key) or columns.features.kind_of(key) is not None
+        )
+
+    def _read(self, x: Mapping[Any, Any], plan: Plan) -> Values:
+        columns, numbers, key = self._encoder.columns, [], None
+        fields: list[list[bytes]] = []
+        sparse: dict[str, float] = {}
+        try:
+            for key in plan.numeric:
+                value = x.get(key)
+                is_plain = type(value) is float and -LARGEST_NUMBER <= value <= LARGEST_NUMBER
+                numbers.append(value if is_plain else NAN if value is None else to_number(value))
+            for key, column in zip(plan.marked, columns.marked, strict=True):
+                fields += cells_of_value(column.kind, x.get(key))
+            if columns.sparse:
+                others = {*plan.marked, *plan.ignored}
+                others.update(key for key in plan.unknown if self._kind(key, x[key]) != "numeric")
+                for key, value in x.items():
+                    if key not in others and abs(number := to_number(value)) > 0:
+                        sparse[str(key)] = number
+        except ValueError as error:
+            raise ValueError(f"Column {quoted(key)}: {error}.") from None
+        names = sorted(sparse, key=sparse_order)
+        if columns.sparse:
+            fields.append([name.encode(errors="replace") for name in names])
+        return Values(numbers, fields, [sparse[name] for name in names])
+
+    def _kind(self, key: Any, value: Any) -> Kind:
+        return self._encoder.features.kind_of(key) or kind_of_value(value)
+
+    def _new_kinds(self, x: Mapping[Any, Any], plan: Plan) -> dict[str, Kind]:
+        """The kinds of the columns whose first values are in `x`, which are checked."""
+        kinds: dict[str, Kind] = {}
+        for key in plan.unknown:
+            if not is_missing(value := x[key]):
+                kind = kinds[str(key)] = self._kind(key, value)
+                try:
+                    to_number(value) if kind == "numeric" else cells_of_value(kind, value)
+                except ValueError as error:
+                    raise ValueError(f"Column {quoted(key)}: {error}.") from None
+        return kinds
+
+    def _remember(self, x: Mapping[Any, Any], plan: Plan, marks: int) -> None:
+        """Note the slots of this row's categories, and set the shortcut up for its keys."""
+        memory, row = self._memory, self._memory.row
+        if not self._can_shortcut:
+            return
+        if marks and marks == len(plan.marked):
+            shared = memory.first_word_slot + self._encoder.vocabulary.limit
+            found = row[SLOT, memory.numbers : memory.numbers + marks].tolist()
+            for slots, key, slot in zip(self._slots, plan.marked, found, strict=True):
+                if slot < shared and type(value := x.get(key)) in (str, int, type(None)):
+                    slots[value] = slot
+        current = self._shortcut_for
+        if current is None or current[0] is not plan or current[1] is not row:
+            self.forget()
+            if not plan.unknown and _ABSENT not in plan.numeric and _ABSENT not in plan.marked:
+                self.pack, self._shortcut_for = self._shortcut(plan), (plan, row)
+
+    def _shortcut(self, plan: Plan) -> Callable[[Mapping[Any, Any], bool], int]:
+        row, the_long_way, slots = self._memory.row.data, self._pack_the_long_way, self._slots
+        count, marks = len(plan.numeric), len(plan.marked)
+        size, ones = count + marks + len(plan.ignored), (1.0,) * marks
+        numbers, categories, ignored = map(_getter, (plan.numeric, plan.marked, plan.ignored))
+        put_values = struct.Struct(f"{count + marks}d").pack_into
+        put_slots = struct.Struct(f"{marks}d").pack_into
+        first_slot, has_ignored = (SLOT * row.shape[1] + count) * row.itemsize, bool(plan.ignored)
+
+        def pack(x: Mapping[Any, Any], learn: bool) -> int:
+            if type(x) is dict and len(x) == size:
+                try:
+                    if has_ignored:
+                        ignored(x)
+                    put_values(row, 0, *(numbers(x) + ones))
+                    if marks:
+                        put_slots(row, first_slot, *map(getitem, slots, categories(x)))
+                    return marks
+                except (KeyError, TypeError, OverflowError, struct.error):
+                    pass
+            return the_long_way(x, learn)
+
+        return pack
+
+
+def _make_plan(keys: Sequence[Any], columns: Columns) -> Plan:
+    given = by_name_key(keys)
+    others = [key for name, key in given.items() if name not in columns.by_key]
+    return Plan(
+        numeric=[given.get(column.key, _ABSENT) for column in columns.numeric],
+        marked=[given.get(column.key, _ABSENT) for column in columns.marked],
+        unknown=[key for key in others if columns.features.uses(key)],
+        ignored=[key for key in others if not columns.features.uses(key)],
+    )
+
+
+def _getter(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    """`itemgetter`, but with a tuple for any number of keys."""
+    return itemgetter(*keys) if len(keys) > 1 else lambda x: tuple(x[key] for key in keys)
+
+
+def _to_cells(values: Values) -> Cells:
+    cells = list(chain.from_iterable(values.fields))
+    ends = list(accumulate(map(len, values.fields), initial=0))
+    sparse = [1.0] * (len(cells) - len(values.sparse)) + values.sparse
+    return Cells(
+        np.frombuffer(bytearray().join(cells), np.uint8),
+        np.array(list(accumulate(map(len, cells), initial=0))),
+        np.array(list(zip(ends, ends[1:], strict=False)), np.int64).reshape(-1, 2),
+        np.array(sparse) if values.sparse else NO_VALUES,
+    )

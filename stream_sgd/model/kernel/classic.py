@@ -1,0 +1,116 @@
+"""SGD as scikit-learn does it: one rate for all weights, and one-vs-all for many classes.
+
+A row costs only what its entries cost. The weights are w = scale·v, with v in lane 0, so that L2
+decay changes one number. Lane 1 holds u, such that the sum of all iterates is (Σ scale)·v - u.
+"""
+
+import math
+
+from stream_sgd.compiled import inlined
+from stream_sgd.model.kernel.lanes import WIDTH, Lanes, lane, lanes, load, store
+from stream_sgd.model.kernel.linear import move, signed_target, truncate
+from stream_sgd.model.kernel.losses import loss_and_slope
+from stream_sgd.model.kernel.state import DIVERGED, INTERCEPT, MARGINS, PAID, SLOT, Learner
+from stream_sgd.values import Floats
+
+SCHEDULES = ("auto", "constant", "adaptive", "optimal", "invscaling")
+AUTO, CONSTANT, ADAPTIVE, OPTIMAL, INVSCALING = range(len(SCHEDULES))
+
+SLOPE_LIMIT = 1e12
+SMALLEST_SCALE = 1e-3  # Below it, v and u would start to cancel each other's digits.
+WILD = 1e6  # A slope this many times the largest target is no honest error.
+PATIENCE = 200  # Rows that a falling rate gets to come back from wild slopes.
+
+
+@inlined
+def learning_rate(s: Learner) -> float:
+    t = s.rows + 1.0
+    rate: float = s.eta0 * s.rate_factor
+    if s.schedule == OPTIMAL:
+        rate = 1.0 / (s.alpha * (s.alpha**-0.75 + t - 1.0))
+    elif s.schedule == INVSCALING:
+        rate = s.eta0 / t**s.power_t
+    return rate
+
+
+@inlined
+def classic_step(
+    weights: Floats,
+    s: Learner,
+    row: Floats,
+    entries: int,
+    target: float,
+    weight: float,
+    class_weight: float,
+) -> None:
+    """w ← (1 - η·l2)·w - η·g·z, then the average, then the L1 penalty."""
+    rate, scale_before, steepest = learning_rate(s), s.weight_scale, 0.0
+    decay(weights, s, max(0.0, 1.0 - rate * s.l2))
+    for vector in range(weights.shape[1]):
+        y = signed_target(s, target, vector)
+        margin = lanes(row[MARGINS, vector * WIDTH] * scale_before)
+        slope = lane(loss_and_slope(s, margin, y)[1], 0)
+        steepest = max(steepest, abs(slope)) if math.isfinite(slope) else math.inf
+        step = -rate * min(max(slope, -SLOPE_LIMIT), SLOPE_LIMIT) * weight
+        if y > 0 or s.classes <= 2:  # Against the rest, only a class's own rows get its weight.
+            step *= class_weight
+        push, still = one_unit(s) * (step / s.weight_scale), lanes(0.0)
+        move(weights, row, 0, entries - 1, vector, still, push)
+        move(weights, row, entries - 1, entries, vector, still, push * s.intercept_rate)
+
+    averaged_rows = s.rows + 2.0 - s.average_from
+    if averaged_rows >= 1.0:
+        s.scale_sum += s.weight_scale
+        s.vote[0], s.vote[1] = s.scale_sum / averaged_rows, -1.0 / averaged_rows
+    else:
+        s.vote[0] = s.weight_scale
+    if s.l1 > 0.0:
+        s.l1_owed += rate * s.l1
+        pay_l1(weights, s, row, entries)
+    watch_for_divergence(s, target, steepest)
+
+
+@inlined
+def one_unit(s: Learner) -> Lanes:
+    """The change to v and u that adds 1 to v and leaves the sum of past iterates as it is."""
+    return lanes((1.0, s.scale_sum, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0))
+
+
+@inlined
+def decay(weights: Floats, s: Learner, factor: float) -> None:
+    """Multiply every weight but the intercept by `factor`."""
+    if factor == 1.0:
+        return
+    scale = s.weight_scale * factor
+    if scale < SMALLEST_SCALE:
+        for slot in range(s.slots):
+            for vector in range(weights.shape[1]):
+                weights[slot, vector, 1] -= s.scale_sum * weights[slot, vector, 0]
+                weights[slot, vector, 0] *= s.weight_scale if slot == INTERCEPT else scale
+        s.weight_scale, s.scale_sum = 1.0, 0.0
+        return
+    s.weight_scale = scale
+    for vector in range(weights.shape[1]):
+        at = (INTERCEPT, vector, 0)
+        store(weights, at, load(weights, at) + one_unit(s) * (weights[at] / factor - weights[at]))
+
+
+@inlined
+def pay_l1(weights: Floats, s: Learner, row: Floats, entries: int) -> None:
+    for entry in range(entries - 1):
+        for vector in range(weights.shape[1]):
+            slot = int(row[SLOT, entry])
+            at, paid = (slot, vector, 0), weights[slot, vector, PAID]
+            before = weights[at] * s.weight_scale
+            after = lane(truncate(lanes(before), lanes(s.l1_owed), lanes(paid)), 0)
+            weights[slot, vector, PAID] += after - before
+            change = after / s.weight_scale - weights[at]
+            store(weights, at, load(weights, at) + one_unit(s) * change)
+
+
+@inlined
+def watch_for_divergence(s: Learner, target: float, steepest: float) -> None:
+    s.largest_target = max(s.largest_target, abs(target) if s.regression else 1.0)
+    s.wild_rows = s.wild_rows + 1.0 if steepest > WILD * max(s.largest_target, 1.0) else 0.0
+    if steepest == math.inf or s.wild_rows > (PATIENCE if s.schedule >= OPTIMAL else 0):
+        s.status = DIVERGED

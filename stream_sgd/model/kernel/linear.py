@@ -1,0 +1,44 @@
+"""What every schedule does to `weights`: read a margin off them, and move them along a row."""
+
+from stream_sgd.compiled import inlined
+from stream_sgd.model.kernel.lanes import Lanes, lanes, load, maximum, store, where
+from stream_sgd.model.kernel.state import RATE, SLOT, Learner, Z
+from stream_sgd.values import Floats
+
+
+@inlined
+def lane_margins(weights: Floats, row: Floats, entries: int, vector: int) -> Lanes:
+    """m = Σ wⱼzⱼ, summed in the entries' order."""
+    margins = lanes(0.0)
+    for entry in range(entries):
+        margins += load(weights, (int(row[SLOT, entry]), vector, 0)) * row[Z, entry]
+    return margins
+
+
+@inlined
+def move(
+    weights: Floats, row: Floats, start: int, stop: int, vector: int, fading: Lanes, fixed: Lanes
+) -> None:
+    """wⱼ += (fading·rateⱼ + fixed)·zⱼ, for the entries from `start` to `stop`."""
+    for entry in range(start, stop):
+        at = (int(row[SLOT, entry]), vector, 0)
+        store(weights, at, load(weights, at) + (fading * row[RATE, entry] + fixed) * row[Z, entry])
+
+
+@inlined
+def truncate(weight: Lanes, owed: Lanes, paid: Lanes) -> Lanes:
+    """A weight after the L1 penalty that it has yet to pay, which never takes it past zero.
+
+    Tsuruoka, Tsujii and Ananiadou (2009), the cumulative penalty. `paid` is signed.
+    """
+    lowered = maximum(weight - maximum(owed + paid, 0.0), 0.0)
+    raised = 0.0 - maximum(0.0 - weight - maximum(owed - paid, 0.0), 0.0)
+    return where(weight > 0.0, lowered, raised)
+
+
+@inlined
+def signed_target(s: Learner, target: float, vector: int) -> float:
+    """A regression's target, or ±1 for whether the row is of the class that `vector` points to."""
+    if s.regression:
+        return target
+    return 1.0 if target == (vector if s.classes > 2 else 1) else -1.0

@@ -1,0 +1,149 @@
+"""Running standardisation: z = (x - mean)/sd, from the rows before this one."""
+
+import math
+
+from stream_sgd.compiled import inlined
+from stream_sgd.model.kernel.lanes import (
+    WIDTH,
+    Lanes,
+    Mask,
+    absolute,
+    any_of,
+    clip,
+    lanes,
+    load,
+    maximum,
+    sqrt,
+    store,
+    where,
+)
+from stream_sgd.model.kernel.state import (
+    COUNT,
+    DEVIANCE,
+    FACTOR_BASE,
+    FACTORS,
+    INTERCEPT,
+    LATE_COUNT,
+    MARK_SIZE,
+    MARK_SQUARES,
+    MEAN,
+    PER_SD,
+    RATE,
+    RAW,
+    SD,
+    SLOT,
+    SQUARES,
+    TOO_LARGE,
+    Learner,
+    Z,
+)
+from stream_sgd.values import LARGEST_NUMBER, Floats
+
+Z_LIMIT = 10.0
+HOLD_FROM, HOLD_SDS = 32.0, 100.0  # From this value on, one outlier cannot flatten a column.
+FIRST_REVIEW, FLATTENED = 8.0, 20.0
+LANE_NUMBERS = (0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0)
+
+
+@inlined
+def eight_numbers(s: Learner, row: Floats, j: int) -> Lanes:
+    """The raw values of columns j to j + 7; NaN where missing, or past the last column."""
+    return where(lanes(LANE_NUMBERS) < s.numbers - j, load(row, (RAW, j)), math.nan)
+
+
+@inlined
+def standardise(tallies: Floats, scaler: Floats, s: Learner, row: Floats, marks: int) -> int:
+    """Fill in each entry's z, add the missing-value flags and the intercept, and count entries."""
+    gaps = False
+    for j in range(0, s.numbers, WIDTH):
+        x = eight_numbers(s, row, j)
+        if any_of(absolute(x) > LARGEST_NUMBER):
+            s.status = TOO_LARGE
+        z = clip((x - load(scaler, (MEAN, j))) * load(scaler, (PER_SD, j)), Z_LIMIT)
+        store(row, (Z, j), where(x <= x, z if s.scale else x, 0.0))
+        gaps |= any_of(where(x <= x, s.numbers, lanes(LANE_NUMBERS) + j) < s.numbers)
+
+    end: int = s.numbers + marks
+    for entry in range(s.numbers, end):
+        value = row[RAW, entry]
+        if s.sparse and s.scale:
+            # Centring would fill in a sparse number's zeros, so it is only divided by its size.
+            size = tallies[int(row[SLOT, entry]), MARK_SIZE]
+            value = min(max(value / (size if size > 0.0 else abs(value)), -Z_LIMIT), Z_LIMIT)
+        factors = int(row[FACTORS, entry]) if s.interactions else 0
+        while factors > 0:
+            value *= row[Z, factors % FACTOR_BASE - 1]
+            factors //= FACTOR_BASE
+        row[Z, entry] = value
+
+    for j in range(s.numbers if gaps else 0):
+        # Until its first value a column has no flag: an absent key then equals an empty cell.
+        if math.isnan(row[RAW, j]) and scaler[COUNT, j] > 0:
+            row[SLOT, end], row[RAW, end], row[Z, end] = 1 + s.numbers + j, 1.0, 1.0
+            end += 1
+    row[SLOT, end], row[RAW, end], row[Z, end] = INTERCEPT, 1.0, 1.0
+    return end + 1
+
+
+@inlined
+def observe(tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: int) -> None:
+    """Take the row into the statistics, and set each entry's rate to 1/sqrt(1 + Σz²)."""
+    for j in range(0, s.numbers, WIDTH):
+        x = eight_numbers(s, row, j)
+        z = where(x <= x, load(row, (Z, j)), 0.0)
+        squares = load(scaler, (SQUARES, j)) + z * z
+        store(scaler, (SQUARES, j), squares)
+        store(row, (RATE, j), 1.0 / sqrt(1.0 + squares))
+        update_moments(scaler, j, x)
+    for entry in range(s.numbers, entries):
+        slot = int(row[SLOT, entry])
+        tallies[slot, MARK_SQUARES] += row[Z, entry] * row[Z, entry]
+        if s.sparse:  # The largest value so far, but one outlier can only double it.
+            size, value = tallies[slot, MARK_SIZE], abs(row[RAW, entry])
+            tallies[slot, MARK_SIZE] = min(max(size, value), 2.0 * size) if size > 0.0 else value
+        row[RATE, entry] = 1.0 / math.sqrt(1.0 + tallies[slot, MARK_SQUARES])
+
+
+@inlined
+def update_moments(scaler: Floats, j: int, x: Lanes) -> None:
+    present, mean, sd = x <= x, load(scaler, (MEAN, j)), load(scaler, (SD, j))
+    settled = (load(scaler, (COUNT, j)) >= HOLD_FROM - 1) & (sd > 0.0)
+    wild = settled & (absolute(x - mean) > HOLD_SDS * sd)
+    x = where(wild, mean + clip(x - mean, HOLD_SDS * sd), x)
+    welford(scaler, COUNT, j, x, present)
+    welford(scaler, LATE_COUNT, j, x, present)
+    review(scaler, j)
+    sd = sqrt(load(scaler, (DEVIANCE, j)) / maximum(load(scaler, (COUNT, j)), 1.0))
+    store(scaler, (SD, j), sd)
+    store(scaler, (PER_SD, j), where(sd > 0.0, 1.0 / sd, 0.0))
+
+
+@inlined
+def welford(scaler: Floats, field: int, j: int, x: Lanes, present: Mask) -> None:
+    """Welford's update of the count, mean and deviance that start at `field`."""
+    count = load(scaler, (field, j)) + where(present, 1.0, 0.0)
+    mean = load(scaler, (field + 1, j))
+    deviation = where(present, x - mean, 0.0)
+    shift = deviation / maximum(count, 1.0)
+    store(scaler, (field, j), count)
+    store(scaler, (field + 1, j), mean + shift)
+    store(scaler, (field + 2, j), load(scaler, (field + 2, j)) + deviation * (deviation - shift))
+
+
+@inlined
+def review(scaler: Floats, j: int) -> None:
+    """Each time a column's count doubles, drop its first half if that dwarfs the second.
+
+    This is what undoes a wild value that came before there was a spread to hold it to.
+    """
+    count, late_count = load(scaler, (COUNT, j)), load(scaler, (LATE_COUNT, j))
+    due = late_count >= maximum(count * 0.5, FIRST_REVIEW)
+    if not any_of(due):
+        return
+    variance = load(scaler, (DEVIANCE, j)) / count
+    late_variance = load(scaler, (LATE_COUNT + 2, j)) / late_count
+    flattened = due & (late_variance > 0.0) & (variance > FLATTENED**2 * late_variance)
+    for moment in range(3):
+        late = load(scaler, (LATE_COUNT + moment, j))
+        store(scaler, (moment, j), where(flattened, late, load(scaler, (moment, j))))
+        store(scaler, (LATE_COUNT + moment, j), where(due, 0.0, late))

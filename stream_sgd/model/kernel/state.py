@@ -1,0 +1,97 @@
+"""The five arrays that the row step works in. The first four are all that a model remembers.
+
+weights[slot, vector, lane]
+    One vector for a regression or two classes, else one for each class. Under an L1 penalty,
+    eight more numbers follow the lanes: the penalty that each has paid.
+tallies[slot, field]
+    What is known of each mark: a category, a missing-value flag, a sparse number, the intercept.
+scaler[field, column]
+    The same for the numeric columns, laid out so that eight columns make one vector.
+learner[0]
+    One record: the settings, as numbers, and the counters.
+row[field, entry]
+    The row at hand: its numeric columns in the order of their names, then its marks.
+
+With n numeric columns, slot 0 is the intercept, slots 1 to n are the columns, the next n are their
+missing-value flags, and the vocabulary has the rest.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from stream_sgd.model.kernel.lanes import WIDTH
+from stream_sgd.values import MOST_CLASSES
+
+Learner: TypeAlias = Any  # One record of the type LEARNER.
+
+INTERCEPT = 0
+PAID = WIDTH  # Where, after a weight's lanes, its paid L1 penalty starts.
+
+# Fields of `tallies`.
+TALLY_FIELDS = 2
+MARK_SQUARES, MARK_SIZE = range(TALLY_FIELDS)
+
+# Fields of `scaler`. Each set of moments is a count, a mean and a sum of squared deviations.
+SCALER_FIELDS = 9
+COUNT, MEAN, DEVIANCE, LATE_COUNT, LATE_MEAN, LATE_DEVIANCE, SD, PER_SD, SQUARES = range(
+    SCALER_FIELDS
+)
+
+# Fields of `row`. The first five are by entry, MARGINS by vector and lane, OUTPUT by class.
+ROW_FIELDS = 7
+RAW, SLOT, FACTORS, Z, RATE, MARGINS, OUTPUT = range(ROW_FIELDS)
+MARK_FIELDS = FACTORS + 1  # Those that an encoder fills in.
+
+# An interaction's mark is multiplied by the z of up to two numeric columns. FACTORS holds their
+# numbers, counted from 1, as two digits in this base.
+FACTOR_BASE = 1 << 20
+
+# What the last step came to.
+OK, TOO_LARGE, DIVERGED = range(3)
+
+SETTINGS = [
+    ("loss", "i8"),
+    ("schedule", "i8"),
+    ("regression", "i8"),
+    ("scale", "i8"),
+    ("sparse", "i8"),
+    ("interactions", "i8"),
+    ("balanced", "i8"),
+    ("intercept_rate", "f8"),  # Relative to the other weights'; 0 for no intercept.
+    ("eta0", "f8"),
+    ("power_t", "f8"),
+    ("epsilon", "f8"),
+    ("alpha", "f8"),
+    ("l1", "f8"),
+    ("l2", "f8"),
+    ("average_from", "f8"),
+    ("numbers", "i8"),  # Numeric columns.
+    ("classes", "i8"),
+    ("slots", "i8"),  # Those in use; the arrays have room for more.
+    ("status", "i8"),
+    ("class_weights", "f8", (MOST_CLASSES,)),
+]
+MEMORY = [
+    ("rows", "f8"),
+    ("warm", "f8"),  # Began with another model's weights.
+    ("vote", "f8", (WIDTH,)),  # The model is the sum of its lanes, each times its vote.
+    # For `auto`.
+    ("lane_loss", "f8", (WIDTH,)),
+    ("lane_steps", "f8", (WIDTH,)),
+    ("error_sum", "f8"),
+    ("error_rows", "f8"),
+    ("varied_rows", "f8"),
+    ("last_excess", "f8"),
+    ("low_target", "f8"),
+    ("high_target", "f8"),
+    # For the classic schedules.
+    ("rate_factor", "f8"),
+    ("weight_scale", "f8"),
+    ("scale_sum", "f8"),
+    ("l1_owed", "f8"),
+    ("largest_target", "f8"),
+    ("wild_rows", "f8"),
+    ("class_counts", "f8", (MOST_CLASSES,)),
+]
+LEARNER = np.dtype([*MEMORY, *SETTINGS])

@@ -1,0 +1,272 @@
+"""The compiled half of the vocabulary: cells of text go in, and the kernel's marks come out.
+
+A mark is known by a 64-bit hash of its field and text. Names get slots row by row, from learnt
+rows only, so the slots never depend on how the rows were cut into blocks.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_sgd.compiled import compiled, inlined
+from stream_sgd.model.kernel.state import FACTOR_BASE, FACTORS, RAW, SLOT
+from stream_sgd.values import Bytes, Flags, Floats, Integers, Keys
+
+LONGEST_TEXT = 200  # Bytes of a value that its name keeps. The hash covers them all.
+# Bytes that UTF-8 never uses: between an interaction's two names, and after a shortened value.
+JOIN, CUT = 0xFF, 0xFE
+MISSING = tuple(b"<missing>")
+
+# A field whose values are nearly all new, such as an id, is on probation: a value gets a slot only
+# when it comes again while its hash is still among the sightings.
+PROBATION_FROM, PROBATION_SHARE, SIGHTINGS = 100, 0.9, 1 << 16
+
+# A field is a source of marks: a column, or one part of a date.
+FIELD = np.dtype(
+    [
+        ("seed", "u8"),
+        ("prefix", "i8", (2,)),  # Where its names' first part lies in `prefixes`.
+        ("number", "i8"),  # For a numeric column in an interaction: its number, from 1.
+        ("trusted", "i8"),  # Never on probation.
+        ("novel", "i8"),  # Values that were new when learnt. At 0 the field is not yet in use.
+        ("since", "i8"),  # The row, from 1, that brought it into use.
+    ]
+)
+# Places in `sizes`.
+NAMED, LIMIT, OVERFLOWED, ROWS, FIRST_SLOT, SPARSE, ROOM_WANTED = range(7)
+
+_FNV_PRIME, _MIXER = np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
+_HALF, _ONE = np.uint64(32), np.uint64(1)
+
+
+class Cells(NamedTuple):
+    """Some rows' text: field f has, in row i, the cells from spans[f, i] to spans[f, i + 1]."""
+
+    text: Bytes
+    bounds: Integers  # Cell c is text[bounds[c] : bounds[c + 1]].
+    spans: Integers
+    values: Floats  # By cell, for sparse numbers. If empty, all are 1.
+
+
+class Store(NamedTuple):
+    table: Keys  # Open addressing: rows of a key, or 0, and its place in `keys`.
+    keys: Keys
+    names: Bytes
+    name_bounds: Integers
+    sightings: Keys
+    sizes: Integers
+
+
+class Fields(NamedTuple):
+    fields: Any
+    prefixes: Bytes
+    pairs: Integers  # The two fields of each interaction.
+
+
+@inlined
+def mix(key: Any) -> Any:
+    """Spread a hash over all its bits. It is never 0, which marks a free place."""
+    key = (key ^ (key >> _HALF)) * _MIXER
+    return max(key ^ (key >> _HALF), _ONE)
+
+
+@inlined
+def is_gap(cells: Cells, cell: int) -> bool:
+    empty: bool = cells.bounds[cell] == cells.bounds[cell + 1]
+    return empty
+
+
+@inlined
+def key_of(field: Any, cells: Cells, cell: int) -> Any:
+    """FNV-1a of a cell, from its field's seed. A numeric field has no cell."""
+    key = field.seed
+    if not field.number:
+        for at in range(cells.bounds[cell], cells.bounds[cell + 1]):
+            key = (key ^ np.uint64(cells.text[at])) * _FNV_PRIME
+    return mix(key)
+
+
+@inlined
+def place_of(table: Keys, key: Any) -> Any:
+    """The row of `table` that holds `key`, or the free one where it belongs."""
+    mask = np.uint64(len(table) - 1)
+    place = key & mask
+    while table[place, 0] and table[place, 0] != key:
+        place = (place + _ONE) & mask
+    return place
+
+
+@compiled()
+def index_keys(table: Keys, keys: Keys) -> None:
+    for word in range(len(keys)):
+        place = place_of(table, keys[word])
+        table[place, 0], table[place, 1] = keys[word], word
+
+
+@inlined
+def admit(store: Store, key: Any, learning: bool) -> int:
+    """The word for a key that has none: a new one, a shared one once names run out, or -1."""
+    named, limit = store.sizes[NAMED], store.sizes[LIMIT]
+    if named == limit:
+        store.sizes[OVERFLOWED] |= learning
+        return int(limit + np.int64(key % np.uint64(limit))) if store.sizes[OVERFLOWED] else -1
+    if not learning:
+        return -1
+    place = place_of(store.table, key)
+    store.table[place, 0], store.table[place, 1], store.keys[named] = key, named, key
+    store.name_bounds[named + 1] = store.name_bounds[named]
+    store.sizes[NAMED] += 1
+    return int(named)
+
+
+@inlined
+def spell(store: Store, byte: int) -> None:
+    """Add a byte to the newest word's name."""
+    store.names[store.name_bounds[store.sizes[NAMED]]] = byte
+    store.name_bounds[store.sizes[NAMED]] += 1
+
+
+@inlined
+def spell_name(store: Store, plan: Fields, f: int, cells: Cells, cell: int) -> None:
+    field = plan.fields[f]
+    for at in range(field.prefix[0], field.prefix[1]):
+        spell(store, plan.prefixes[at])
+    if field.number:
+        return
+    start, stop = cells.bounds[cell], cells.bounds[cell + 1]
+    for at in range(start, min(stop, start + LONGEST_TEXT)):
+        spell(store, cells.text[at])
+    if stop - start > LONGEST_TEXT:
+        spell(store, CUT)
+    if is_gap(cells, cell):
+        for byte in MISSING:
+            spell(store, byte)
+
+
+@inlined
+def in_use(store: Store, field: Any) -> bool:
+    """A prediction passes over a new field, so its first row must not reach a shared slot."""
+    is_new = field.since > store.sizes[ROWS]
+    return bool(field.novel > 0 and not (is_new and store.sizes[OVERFLOWED]))
+
+
+@inlined
+def screen(store: Store, field: Any, key: Any, learning: bool) -> bool:
+    """Count a value that has no word, and say whether it may have one."""
+    rows, full = store.sizes[ROWS], store.sizes[NAMED] == store.sizes[LIMIT]
+    if field.novel == 0 and learning:
+        field.since = rows + 1
+    suspect = field.novel >= max(PROBATION_FROM, PROBATION_SHARE * rows) and not field.trusted
+    if suspect and not full and learning:
+        sighting = key % np.uint64(SIGHTINGS)
+        suspect, store.sightings[sighting] = store.sightings[sighting] != key, key
+        field.novel += suspect
+    else:
+        field.novel += learning
+    return in_use(store, field) and not suspect
+
+
+@inlined
+def word_of_cell(
+    store: Store, plan: Fields, f: int, cells: Cells, cell: int, learning: bool
+) -> int:
+    field = plan.fields[f]
+    key = key_of(field, cells, cell)
+    place = place_of(store.table, key)
+    if store.table[place, 0]:
+        return int(store.table[place, 1])
+    if is_gap(cells, cell):
+        if field.novel == 0 or store.sizes[SPARSE]:
+            return -1  # No flag before the first value, nor where absent means 0.
+    elif not screen(store, field, key, learning):
+        return -1
+    word = admit(store, key, learning)
+    if 0 <= word < store.sizes[LIMIT]:
+        spell_name(store, plan, f, cells, cell)
+    return word
+
+
+@inlined
+def word_of_pair(
+    store: Store, plan: Fields, pair: int, cells: Cells, a: int, b: int, learning: bool
+) -> int:
+    f, g = plan.pairs[pair, 0], plan.pairs[pair, 1]
+    key = mix(key_of(plan.fields[f], cells, a) * _FNV_PRIME + key_of(plan.fields[g], cells, b))
+    place = place_of(store.table, key)
+    if store.table[place, 0]:
+        return int(store.table[place, 1])
+    word = admit(store, key, learning)
+    if 0 <= word < store.sizes[LIMIT]:
+        spell_name(store, plan, f, cells, a)
+        spell(store, JOIN)
+        spell_name(store, plan, g, cells, b)
+    return word
+
+
+@inlined
+def operands(store: Store, plan: Fields, f: int, cells: Cells, numbers: Floats, i: int) -> range:
+    """The cells that field f brings to an interaction in row i; for a number, a stand-in."""
+    field = plan.fields[f]
+    if field.number:
+        return range(0, 0 if math.isnan(numbers[i, field.number - 1]) else 1)
+    return range(cells.spans[f, i], cells.spans[f, i + 1] if in_use(store, field) else 0)
+
+
+@inlined
+def most_marks(plan: Fields, spans: Integers, i: int) -> int:
+    count = 0
+    for f in range(len(spans)):
+        count += spans[f, i + 1] - spans[f, i]
+    for pair in range(len(plan.pairs)):
+        product = 1
+        for f in plan.pairs[pair, 0], plan.pairs[pair, 1]:
+            product *= 1 if plan.fields[f].number else spans[f, i + 1] - spans[f, i]
+        count += product
+    return count
+
+
+@compiled()
+def find_marks(
+    store: Store,
+    plan: Fields,
+    cells: Cells,
+    numbers: Floats,
+    learnt: Flags,
+    start: int,
+    longest_name: int,
+    offsets: Integers,
+    marks: Floats,
+) -> int:
+    """Write the marks of the rows from `start` on. Stops at, and returns, one that needs room."""
+    for i in range(start, len(learnt)):
+        end, learning, named = offsets[i], learnt[i], store.sizes[NAMED]
+        store.sizes[ROOM_WANTED] = most = most_marks(plan, cells.spans, i)
+        new = min(most, store.sizes[LIMIT] - named) if learning else 0
+        if (
+            end + most > marks.shape[1]
+            or named + new > len(store.keys)
+            or store.name_bounds[named] + new * longest_name > len(store.names)
+        ):
+            return i
+        for f in range(len(cells.spans)):
+            for cell in range(cells.spans[f, i], cells.spans[f, i + 1]):
+                word = word_of_cell(store, plan, f, cells, cell, learning)
+                if word >= 0:
+                    marks[RAW, end] = cells.values[cell] if len(cells.values) else 1.0
+                    marks[SLOT, end], marks[FACTORS, end] = store.sizes[FIRST_SLOT] + word, 0.0
+                    end += 1
+        for pair in range(len(plan.pairs)):
+            f, g = plan.pairs[pair, 0], plan.pairs[pair, 1]
+            first, second = plan.fields[f].number, plan.fields[g].number
+            factors = first * FACTOR_BASE + second if second else first
+            for a in operands(store, plan, f, cells, numbers, i):
+                for b in operands(store, plan, g, cells, numbers, i):
+                    word = word_of_pair(store, plan, pair, cells, a, b, learning)
+                    if word >= 0:
+                        marks[RAW, end], marks[FACTORS, end] = 1.0, factors
+                        marks[SLOT, end] = store.sizes[FIRST_SLOT] + word
+                        end += 1
+        offsets[i + 1] = end
+        store.sizes[ROWS] += learning
+    return len(learnt)

@@ -1,0 +1,175 @@
+"""The kernel's arrays: making them, growing them, and handing them to a checkpoint."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stream_sgd.checkpoint import Tree
+from stream_sgd.errors import DivergedError, LimitError
+from stream_sgd.model.kernel import losses, state
+from stream_sgd.model.kernel.classic import SCHEDULES
+from stream_sgd.model.kernel.lanes import WIDTH
+from stream_sgd.values import Floats, Task
+
+MOST_WEIGHTS = 1 << 25  # Slots times classes: 2 GB.
+SPARSE_INTERCEPT_RATE = 0.01  # As in scikit-learn: the intercept is in far more rows than the rest.
+CACHE_LINE = 64
+
+DIVERGED_ADVICE = (
+    "the steps are too large for these rows. "
+    "Lower eta0, keep scale on, or use learning_rate auto, which cannot diverge."
+)
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that eight lanes never straddle two."""
+    size = math.prod(shape)
+    room = np.zeros(size + WIDTH)
+    start = -room.ctypes.data % CACHE_LINE // room.itemsize
+    return room[start : start + size].reshape(shape)
+
+
+def enlarged(array: Floats, *shape: int) -> Floats:
+    """A copy of `array` in the corner of larger zeros."""
+    larger = aligned_zeros(*shape)
+    larger[tuple(map(slice, array.shape))] = array
+    return larger
+
+
+def whole_vectors(count: int) -> int:
+    return -(-count // WIDTH) * WIDTH
+
+
+class Memory:
+    """All that the row step works in. `kernel.state` describes the arrays."""
+
+    def __init__(self, settings: dict[str, Any], task: Task, interactions: bool) -> None:
+        self.learner = np.zeros(1, state.LEARNER)
+        self.record = self.learner[0]
+        self.is_auto = settings["learning_rate"] == "auto"
+        l1_share = {"l1": 1.0, "elasticnet": settings["l1_ratio"]}.get(settings["penalty"], 0.0)
+        strength = settings["alpha"] if settings["penalty"] else 0.0
+        intercept_rate = SPARSE_INTERCEPT_RATE if settings["sparse"] and not self.is_auto else 1.0
+        for name, value in {
+            **{key: settings[key] for key in ("scale", "sparse", "eta0", "power_t", "epsilon")},
+            "loss": losses.NAMES.index(settings["loss"]),
+            "schedule": SCHEDULES.index(settings["learning_rate"]),
+            "regression": task == "regression",
+            "interactions": interactions,
+            "balanced": settings["class_weight"] == "balanced",
+            "intercept_rate": intercept_rate * settings["fit_intercept"],
+            "alpha": settings["alpha"],
+            "l1": strength * l1_share,
+            "l2": strength * (1 - l1_share),
+            "average_from": settings["average"] or math.inf,
+            "slots": 1,
+            "vote": 1 / WIDTH if self.is_auto else np.eye(WIDTH)[0],
+            "rate_factor": 1.0,
+            "weight_scale": 1.0,
+        }.items():
+            self.record[name] = value
+        self.numbers = 0
+        self.weights = aligned_zeros(1, 1, 2 * WIDTH if self.record["l1"] else WIDTH)
+        self.tallies = aligned_zeros(1, state.TALLY_FIELDS)
+        self.scaler = aligned_zeros(state.SCALER_FIELDS, 0)
+        self.row = aligned_zeros(state.ROW_FIELDS, 0)
+        self.fit_row(0)
+
+    @property
+    def arrays(self) -> tuple[Floats, Floats, Floats, Any, Floats]:
+        return self.weights, self.tallies, self.scaler, self.learner, self.row
+
+    @property
+    def first_word_slot(self) -> int:
+        """Where the vocabulary's slots begin."""
+        return 1 + 2 * self.numbers
+
+    def fit_row(self, marks: int) -> None:
+        """Make `row` wide enough for this many marks, and every flag."""
+        width = max(2 * self.numbers + marks + 1, WIDTH * self.weights.shape[1]) + WIDTH
+        if width > self.row.shape[1]:
+            self.row = enlarged(self.row, state.ROW_FIELDS, whole_vectors(width * 3 // 2))
+
+    def fit_vocabulary(self, size: int, most: int) -> None:
+        """Make room for `size` slots of vocabulary, of `most` that there may ever be."""
+        slots = self.first_word_slot + size
+        if slots > len(self.weights):
+            room = self.first_word_slot + min(2 * size, most)
+            self._resize(slots, self.weights.shape[1], room)
+        self.record["slots"] = slots
+
+    def add_numbers(self, places: list[int]) -> None:
+        """Add numeric columns, each before the present column at its place."""
+        at, used = np.array(places), self.record["slots"]
+        new_slots = np.concatenate([1 + at, 1 + self.numbers + at])
+        self._check_size(used + len(new_slots), self.weights.shape[1])
+        weights = np.insert(self.weights[:used], new_slots, 0.0, axis=0)
+        tallies = np.insert(self.tallies[:used], new_slots, 0.0, axis=0)
+        self._adopt(weights, tallies, np.insert(self.scaler[:, : self.numbers], at, 0.0, axis=1))
+
+    def add_class(self, class_weight: float) -> None:
+        """From the third class on, each class has a vector of its own."""
+        known = int(self.record["classes"])
+        if known >= 2:
+            self._resize(int(self.record["slots"]), known + 1, len(self.weights))
+        if known == 2:
+            # A softmax of -m/2 and m/2 is the sigmoid of m; one-vs-all would have learnt -m and m.
+            is_softmax = self.is_auto and self.record["loss"] == losses.LOG_LOSS
+            self.weights[:, 1] = self.weights[:, 0] * (0.5 if is_softmax else 1.0)
+            self.weights[:, 0] = -self.weights[:, 1]
+        self.record["class_weights"][known] = class_weight
+        self.record["classes"] = known + 1
+        self.fit_row(0)
+
+    def voted_weights(self) -> Floats:
+        """The one linear model that the lanes add up to, as weights[slot, vector]."""
+        lanes = self.weights[: self.record["slots"]]
+        # Not a matrix product, whose rounding may depend on the array's length.
+        return sum((lanes[:, :, k] * self.record["vote"][k] for k in range(WIDTH)), np.zeros(1))
+
+    def snapshot(self) -> Tree:
+        used = self.record["slots"]
+        if not np.isfinite(self.weights[:used].sum()):
+            raise DivergedError(f"The weights are no longer finite: {DIVERGED_ADVICE}")
+        return {
+            "weights": self.weights[:used],
+            "tallies": self.tallies[:used],
+            "scaler": self.scaler[:, : self.numbers],
+            "learner": {name: np.array(self.record[name]) for name, *_ in state.MEMORY},
+        }
+
+    def restore(self, saved: Tree) -> None:
+        self._adopt(saved["weights"], saved["tallies"], saved["scaler"])
+        for name, value in saved["learner"].items():
+            self.record[name] = value
+
+    def start_from(self, other: "Memory") -> None:
+        """Take over the model and scaler that `other` learnt, whatever its settings were."""
+        voted = other.voted_weights()
+        weights = np.zeros((*voted.shape, self.weights.shape[2]))
+        weights[:, :, : WIDTH if self.is_auto else 1] = voted[:, :, np.newaxis]
+        self._adopt(weights, other.tallies[: len(voted)], other.scaler[:, : other.numbers])
+        self.record["warm"] = other.record["rows"] > 0 or other.record["warm"]
+
+    def _adopt(self, weights: Floats, tallies: Floats, scaler: Floats) -> None:
+        self.record["numbers"] = self.numbers = scaler.shape[1]
+        self.record["slots"] = len(weights)
+        self.weights = enlarged(weights, *weights.shape)
+        self.tallies = enlarged(tallies, *tallies.shape)
+        self.scaler = enlarged(scaler, len(scaler), whole_vectors(self.numbers))
+        self.fit_row(0)
+        self.row[state.SLOT, : self.numbers] = 1 + np.arange(self.numbers)
+
+    def _resize(self, slots: int, vectors: int, room: int) -> None:
+        self._check_size(slots, vectors)
+        used, room = self.record["slots"], min(room, MOST_WEIGHTS // vectors)
+        self.weights = enlarged(self.weights[:used], room, vectors, self.weights.shape[2])
+        self.tallies = enlarged(self.tallies[:used], room, state.TALLY_FIELDS)
+
+    def _check_size(self, slots: int, vectors: int) -> None:
+        if slots * vectors > MOST_WEIGHTS:
+            raise LimitError(
+                f"{slots:,} features times {vectors:,} classes is more than the {MOST_WEIGHTS:,} "
+                "weights that a model may have. Lower features.max_categories."
+            )

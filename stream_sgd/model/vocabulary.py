@@ -1,0 +1,213 @@
+"""Names to slots: the arrays that `marks` works in, and the names that they hold."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_sgd.checkpoint import Tree
+from stream_sgd.compiled import specialised
+from stream_sgd.errors import LimitError, quoted
+from stream_sgd.model import marks as compiled
+from stream_sgd.model.marks import (
+    FIRST_SLOT,
+    LIMIT,
+    NAMED,
+    OVERFLOWED,
+    ROOM_WANTED,
+    ROWS,
+    SPARSE,
+    Cells,
+    Fields,
+    Store,
+)
+from stream_sgd.values import Flags, Floats, Integers
+
+MOST_MARKS_IN_A_ROW = 1 << 22
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Field:
+    """A source of marks. `identity` is hashed with each value, and `prefix` is shown before it."""
+
+    column: str
+    identity: str
+    prefix: str
+    number: int = 0
+    trusted: bool = True
+
+    @cached_property
+    def seed(self) -> int:
+        digest = hashlib.blake2b(self.identity.encode(errors="replace"), digest_size=8).digest()
+        return int.from_bytes(digest)
+
+
+def lengthened(array: NDArray[Any], length: int) -> NDArray[Any]:
+    longer = np.zeros(max(length, len(array)), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+class Vocabulary:
+    """Words are numbered as they come, up to `limit`; later ones share as many hashed numbers."""
+
+    def __init__(self, limit: int, sparse: bool) -> None:
+        self.limit = limit
+        sizes = np.zeros(ROOM_WANTED + 1, np.int64)
+        sizes[LIMIT], sizes[SPARSE] = limit, sparse
+        no_keys = np.zeros(0, np.uint64)
+        no_names = np.zeros(0, np.uint8), np.zeros(1, np.int64)
+        self.store = Store(np.zeros((1, 2), np.uint64), no_keys, *no_names, no_keys, sizes)
+        self._novel: dict[int, int] = {}
+        self._announced: set[str | None] = set()
+        self._find: Callable[..., int] | None = None
+        self.fields: list[Field] = []
+        self.plan = Fields(np.zeros(0, compiled.FIELD), no_names[0], np.zeros((0, 2), np.int64))
+        self._longest_name = 0
+
+    @property
+    def named(self) -> int:
+        return int(self.store.sizes[NAMED])
+
+    @property
+    def size(self) -> int:
+        """The slots that it needs."""
+        return 2 * self.limit if self.store.sizes[OVERFLOWED] else self.named
+
+    def set_fields(self, fields: Sequence[Field], pairs: Sequence[tuple[int, int]]) -> None:
+        """Say what fields the cells will have, and which pairs of them interact."""
+        self._note_novelty()
+        prefixes = [field.prefix.encode(errors="replace") for field in fields]
+        ends = np.cumsum([0, *map(len, prefixes)])
+        rows = [
+            (f.seed, ends[i : i + 2], f.number, f.trusted, self._novel.get(f.seed, 0), 0)
+            for i, f in enumerate(fields)
+        ]
+        self.fields = list(fields)
+        self.plan = Fields(
+            np.array(rows, compiled.FIELD),
+            np.frombuffer(bytearray().join(prefixes), np.uint8),
+            np.array(pairs, np.int64).reshape(-1, 2),
+        )
+        longest_part = max(map(len, prefixes), default=0) + compiled.LONGEST_TEXT + 2
+        self._longest_name = longest_part * (2 if pairs else 1)
+        if not all(field.trusted for field in fields):
+            sightings = lengthened(self.store.sightings, compiled.SIGHTINGS)
+            self.store = self.store._replace(sightings=sightings)
+
+    def find(
+        self,
+        cells: Cells,
+        numbers: Floats,
+        learnt: Flags,
+        first_slot: int,
+        offsets: Integers,
+        marks: Floats,
+    ) -> Floats:
+        """Fill in `offsets` and `marks` from `offsets[0]` on. Returns `marks`, or a wider copy."""
+        self.store.sizes[FIRST_SLOT], row = first_slot, 0
+        while True:
+            arguments = self.store, self.plan, cells, numbers, learnt, row, self._longest_name
+            self._find = self._find or specialised(compiled.find_marks, *arguments, offsets, marks)
+            row = self._find(*arguments, offsets, marks)
+            if row == len(learnt):
+                return marks
+            wanted = int(self.store.sizes[ROOM_WANTED])
+            if wanted > MOST_MARKS_IN_A_ROW:
+                raise LimitError(
+                    f"One row has {wanted:,} features, and the most is {MOST_MARKS_IN_A_ROW:,}. "
+                    "Drop an interaction between text columns."
+                )
+            if learnt[row]:
+                self._make_room(wanted)
+            if offsets[row] + wanted > marks.shape[1]:
+                marks = np.pad(marks, ((0, 0), (0, marks.shape[1] + wanted)))
+
+    def announce(self) -> None:
+        """Say, once each, that the names have run out and that a column looks like an id."""
+        if self.store.sizes[OVERFLOWED] and None not in self._announced:
+            self._announced.add(None)
+            log.warning(
+                f"Reached the limit of {self.limit:,} named categories. Later values share hashed "
+                "slots; features.max_categories raises the limit."
+            )
+        rows, records = self.store.sizes[ROWS], self.plan.fields
+        least = max(compiled.PROBATION_FROM, compiled.PROBATION_SHARE * rows)
+        for f in np.flatnonzero((records["novel"] >= least) & (records["trusted"] == 0)):
+            if (column := self.fields[f].column) not in self._announced:
+                self._announced.add(column)
+                log.warning(
+                    f"Column {quoted(column)} differs in nearly every row, like an id, so a value "
+                    "is learnt only once it repeats. If it is prose, list it under features.text."
+                )
+
+    def names(self, words: Integers) -> list[list[str]]:
+        """Each word's name: in one part, or two for an interaction."""
+        text, bounds = self.store.names.data, self.store.name_bounds
+        join, cut = bytes([compiled.JOIN]), bytes([compiled.CUT])
+        spans = zip(words.tolist(), bounds[words].tolist(), bounds[words + 1].tolist(), strict=True)
+        return [
+            [
+                part.replace(cut, b"...#%d" % word).decode(errors="ignore")
+                for part in bytes(text[start:stop]).split(join)
+            ]
+            for word, start, stop in spans
+        ]
+
+    def snapshot(self) -> Tree:
+        self._note_novelty()
+        store, named = self.store, self.named
+        return {
+            "keys": store.keys[:named],
+            "names": store.names[: store.name_bounds[named]],
+            "name_bounds": store.name_bounds[: named + 1],
+            "sightings": store.sightings,
+            "novel": sorted(self._novel.items()),
+            "overflowed": int(store.sizes[OVERFLOWED]),
+            "rows": int(store.sizes[ROWS]),
+        }
+
+    def restore(self, saved: Tree) -> None:
+        """Take over a saved vocabulary. Call `set_fields` afterwards."""
+        arrays = {
+            name: saved[name].copy() for name in ("keys", "names", "name_bounds", "sightings")
+        }
+        self.store = self.store._replace(**arrays)
+        self.store.sizes[[NAMED, OVERFLOWED, ROWS]] = (
+            len(saved["keys"]),
+            saved["overflowed"],
+            saved["rows"],
+        )
+        self._novel = dict(saved["novel"])
+        self._index()
+
+    def _note_novelty(self) -> None:
+        counts = self.plan.fields[["seed", "novel"]].tolist()
+        self._novel.update((seed, novel) for seed, novel in counts if novel)
+
+    def _make_room(self, words: int) -> None:
+        store, words = self.store, min(words, self.limit - self.named)
+        name_bytes = store.name_bounds[self.named] + words * self._longest_name
+        if name_bytes > len(store.names):
+            self.store = store = store._replace(names=lengthened(store.names, 2 * name_bytes))
+        if self.named + words > len(store.keys):
+            room = min(2 * (self.named + words), self.limit)
+            self.store = store._replace(
+                keys=lengthened(store.keys, room),
+                name_bounds=lengthened(store.name_bounds, room + 1),
+            )
+            self._index()
+
+    def _index(self) -> None:
+        """Build a table that the keys can fill at most half of."""
+        table = np.zeros((1 << (2 * len(self.store.keys) - 1).bit_length(), 2), np.uint64)
+        if self.named:
+            compiled.index_keys(table, self.store.keys[: self.named])
+        self.store = self.store._replace(table=table)
