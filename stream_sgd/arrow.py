@@ -101,3 +101,18 @@ def map_to_floats(column: Array, rule: Callable[[Any], float]) -> Floats:
     """Apply a Python rule to each different value, not to each cell. Null becomes NaN."""
     values, codes = distinct(column)
     return np.array([*map(rule, values), np.nan])[codes]
+
+
+def stack(parts: list[tuple[int, dict[str, Array]]]) -> Table:
+    """One table from several, each a length and columns. What a part lacks is null."""
+    types = {name: column.type for _, columns in parts for name, column in columns.items()}
+    stacked = [
+        pa.concat_arrays(
+            [
+                columns[name].cast(kind) if name in columns else pa.nulls(rows, kind)
+                for rows, columns in parts
+            ]
+        )
+        for name, kind in types.items()
+    ]
+    return pa.RecordBatch.from_arrays(stacked, list(types))

@@ -5,8 +5,9 @@ out reference counting. There is no fastmath, because it reorders sums and so ch
 """
 
 import hashlib
+import logging
 from collections.abc import Callable
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -18,12 +19,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
+_say_once = cache(logging.getLogger(__name__).info)
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's cache watches one file; this one also watches the files of a function's callees."""
 
     def __init__(self, function: Callable[..., Any], callees: list[Path]) -> None:
         super().__init__(function)
         self._digest = hashlib.sha256(b"".join(map(Path.read_bytes, callees))).hexdigest()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (code := super().load_overload(signature, context)) is None:
+            _say_once("Compiling the learner for this machine. Later runs start from the cache.")
+        return code
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return (*super()._index_key(signature, codegen), self._digest)
@@ -46,8 +55,12 @@ def compiled(
     def decorate(function: Function) -> Function:
         dispatcher = numba.njit(function, nogil=release_gil, no_cfunc_wrapper=True, **_OPTIONS)
         callees = sorted(calls_into.glob("*.py")) if calls_into else []
-        with suppress(RuntimeError):  # No folder is writable, so each process compiles.
+        try:
             dispatcher._cache = _Cache(function, callees)
+        except RuntimeError:
+            _say_once(
+                "Compiling the learner. No folder is writable for its cache: set NUMBA_CACHE_DIR."
+            )
         return cast(Function, dispatcher)
 
     return decorate

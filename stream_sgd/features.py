@@ -1,12 +1,12 @@
 """Which columns are features, and of what kind. Both the readers and the model go by it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
-from stream_sgd.errors import SettingError, quoted
+from stream_sgd.errors import SettingError, quoted, suggestion
 from stream_sgd.values import name_key
 
 Kind: TypeAlias = Literal["numeric", "categorical", "text", "datetime"]
@@ -70,3 +70,13 @@ class Features:
         listed = [(key, getattr(self, key) or ()) for key in ("use", "ignore", *KINDS)]
         listed += [("interactions", pair) for pair in self.interactions]
         return [(f"features.{key}", name) for key, names in listed for name in names]
+
+
+def to_features(given: Mapping[str, Any] | Features | None) -> Features:
+    if isinstance(given, Features):
+        return given
+    keys = [field.name for field in fields(Features)]
+    for key in given or {}:
+        if key not in keys:
+            raise SettingError(f"features.{key}", f"is not a setting. {suggestion(key, keys)}")
+    return Features(**given or {})

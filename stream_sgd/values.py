@@ -121,8 +121,9 @@ def to_moment(value: Any) -> datetime | None:
 
 
 def label_key(label: Any) -> Decimal | str:
-    """What labels are matched by: 1, 1.0, "+1" and True are one label, as are Good and good."""
+    """What labels are matched by: 1, 1.0, "+1" and True are one label, as are Good and "good."."""
     word = name_key(label)
+    word = word.rstrip(".,;:!").strip("'\" ") or word
     if word in TRUTH_VALUES:
         return Decimal(TRUTH_VALUES[word])
     with suppress(InvalidOperation):  # An exponent of twenty digits makes a word.

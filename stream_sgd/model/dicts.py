@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from operator import getitem, itemgetter
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from stream_sgd.model.encode import NO_VALUES, Encoder, by_name_key, sparse_orde
 from stream_sgd.model.kernel.state import MARK_FIELDS, RAW, SLOT
 from stream_sgd.model.kinds import cells_of_value, kind_of_value
 from stream_sgd.model.marks import Cells
-from stream_sgd.values import LARGEST_NUMBER, is_missing, name_key, to_number
+from stream_sgd.values import LARGEST_NUMBER, Floats, is_missing, name_key, to_number
 
 MOST_PLANS = 1_000
 ANNOUNCE_EVERY = 256
@@ -52,6 +52,7 @@ class DictPacker:
         self._encoder, self._memory = encoder, encoder.memory
         self._columns: Columns | None = None
         self._long_ways = 0
+        self._shortcut_for: tuple[Plan, Floats] | None = None
         self.pack: Callable[[Mapping[Any, Any], bool], int] = self._pack_the_long_way
 
     def forget(self) -> None:
@@ -122,7 +123,8 @@ class DictPacker:
         )
 
     def _read(self, x: Mapping[Any, Any], plan: Plan) -> Values:
-        columns, numbers, key = self._encoder.columns, [], None
+        columns, key = self._encoder.columns, None
+        numbers: list[Any] = []
         fields: list[list[bytes]] = []
         sparse: dict[str, float] = {}
         try:
@@ -184,7 +186,10 @@ class DictPacker:
         numbers, categories, ignored = map(_getter, (plan.numeric, plan.marked, plan.ignored))
         put_values = struct.Struct(f"{count + marks}d").pack_into
         put_slots = struct.Struct(f"{marks}d").pack_into
-        first_slot, has_ignored = (SLOT * row.shape[1] + count) * row.itemsize, bool(plan.ignored)
+        first_slot, has_ignored = (
+            (SLOT * self._memory.row.shape[1] + count) * row.itemsize,
+            bool(plan.ignored),
+        )
 
         def pack(x: Mapping[Any, Any], learn: bool) -> int:
             if type(x) is dict and len(x) == size:
@@ -225,6 +230,6 @@ def _to_cells(values: Values) -> Cells:
     return Cells(
         np.frombuffer(bytearray().join(cells), np.uint8),
         np.array(list(accumulate(map(len, cells), initial=0))),
-        np.array(list(zip(ends, ends[1:], strict=False)), np.int64).reshape(-1, 2),
+        np.array(list(pairwise(ends)), np.int64).reshape(-1, 2),
         np.array(sparse) if values.sparse else NO_VALUES,
     )

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from stream_sgd import arrow, checkpoint
 from stream_sgd.checkpoint import Tree
 from stream_sgd.compiled import specialised
-from stream_sgd.errors import DivergedError, SettingError, suggestion
-from stream_sgd.features import Features, Kind
+from stream_sgd.errors import DivergedError, SettingError, quoted
+from stream_sgd.features import Features, Kind, to_features
 from stream_sgd.model.classes import Classes
 from stream_sgd.model.coefficients import Coefficients, coefficients
 from stream_sgd.model.dicts import DictPacker
@@ -22,8 +22,14 @@ from stream_sgd.model.encode import Encoded, Encoder
 from stream_sgd.model.kernel.rows import row_step, row_steps
 from stream_sgd.model.kernel.state import DIVERGED
 from stream_sgd.model.memory import DIVERGED_ADVICE, Memory
+from stream_sgd.model.settings import (
+    PROBABILITY_LOSSES,
+    Settings,
+    Training,
+    resolve,
+    warn_of_idle_settings,
+)
 from stream_sgd.model.tallies import Scored
-from stream_sgd.model.settings import PROBABILITY_LOSSES, Settings, resolve, warn_of_idle_settings
 from stream_sgd.values import Floats, Task, is_missing, label_key
 
 # Frames go through in slices of about this many cells, so that the encoded copy stays in cache.
@@ -61,8 +67,9 @@ class Estimator(Settings):
 
     def reset(self) -> None:
         """Forget all that has been learnt."""
+        self.holdout_metrics: dict[str, Any] | None = None
         self._settings = resolve(self, self.task)
-        features = _to_features(self.features)
+        features = to_features(self.features)
         if features.interactions and self.sparse:
             raise SettingError("sparse", "cannot be used with features.interactions.")
         self._memory = Memory(self._settings, self.task, bool(features.interactions))
@@ -77,6 +84,11 @@ class Estimator(Settings):
     def labels(self) -> list[Any]:
         """A classifier's classes, in the order that they came."""
         return list(self._classes.labels)
+
+    @property
+    def vector_labels(self) -> list[Any]:
+        """The class that each vector of coefficients points toward; none for a regression."""
+        return self.labels if len(self._classes) != 2 else [self.positive_label]
 
     @property
     def positive_label(self) -> Any:
@@ -128,6 +140,24 @@ class Estimator(Settings):
         for rows in _slices(len(X), len(kinds)):
             self.process(table[rows], kinds, lessons.rows(rows))
 
+    def fit(
+        self, X: Any, y: Any, w: Any = 1.0, *, sample_weight: Any = None, **training: Any
+    ) -> Self:
+        """Learn a frame over several epochs. The keywords are a pipeline's `training` keys.
+
+        It starts anew unless `warm_start` is set. With a holdout, `holdout_metrics` has its scores.
+        """
+        from stream_sgd.model.epochs import fit
+
+        if self.warm_start is False:
+            self.reset()
+        self.holdout_metrics = fit(
+            self,
+            *self.read_frame(X, y, w if sample_weight is None else sample_weight),
+            Training(**training),
+        )
+        return self
+
     def read_frame(self, X: Any, y: Any, w: Any) -> tuple[arrow.Table, dict[str, Kind], Lessons]:
         """A frame as `process` takes it. Raises ValueError if any row is bad."""
         from stream_sgd.model import frames
@@ -169,6 +199,22 @@ class Estimator(Settings):
             if self._classes.number(label) is None:
                 self._add_class(label)
 
+    def begin_epoch(self, slower: float = 1.0) -> None:
+        """Start to sum the objective anew, and divide an adaptive rate by `slower`."""
+        self._memory.begin_objective()
+        self._memory.record["rate_factor"] /= slower
+
+    @property
+    def objective(self) -> float:
+        """The mean of loss and penalty over the rows learnt since `begin_epoch`."""
+        return float(
+            self._memory.record["objective"] / max(self._memory.record["objective_rows"], 1)
+        )
+
+    @property
+    def current_eta(self) -> float:
+        return float(self._memory.record["eta0"] * self._memory.record["rate_factor"])
+
     def snapshot(self) -> Tree:
         """All that the model is, as arrays and JSON. The arrays are views, not copies."""
         return {
@@ -193,8 +239,7 @@ class Estimator(Settings):
     def __setstate__(self, saved: Tree) -> None:
         vars(self).update(saved["arguments"])
         self.reset()
-        self._take_classes_and_names(saved)
-        self._memory.restore(saved["memory"])
+        self._take_over(saved, lambda: self._memory.restore(saved["memory"]))
 
     def _start_from(self, saved: Tree) -> None:
         if saved["task"] != self.task:
@@ -206,19 +251,24 @@ class Estimator(Settings):
             raise SettingError(
                 "warm_start", "is a model with another scale, sparse or max_categories. Match them."
             )
-        declared = self._classes
-        self._take_classes_and_names(saved)
-        self._memory.start_from(other._memory)
-        self._classes.closed = False
-        self.add_classes(declared.labels)
-        self._classes.closed = declared.closed
+        self._take_over(saved, lambda: self._memory.start_from(other._memory))
+        for name, kind in self.column_kinds.items():
+            features = self._encoder.features
+            if not features.uses(name) or features.kind_of(name) not in (None, kind):
+                raise SettingError(
+                    "warm_start",
+                    f"is a model that uses {quoted(name)} as {kind}. Match `features`.",
+                )
 
-    def _take_classes_and_names(self, saved: Tree) -> None:
-        closed, self._classes = self._classes.closed, self._classes.reopened()
+    def _take_over(self, saved: Tree, take_weights: Callable[[], None]) -> None:
+        """Saved classes keep their numbers, so those that were declared come after them."""
+        declared, self._classes = self._classes, self._classes.reopened()
         self._memory.record["classes"] = 0
         self.add_classes(saved["labels"])
-        self._classes.closed = closed
         self._encoder.restore(saved["encoder"])
+        take_weights()
+        self.add_classes(declared.labels)
+        self._classes.closed = declared.closed
 
     def _make_classes(self) -> Classes:
         return Classes()
@@ -318,13 +368,3 @@ _row_step: Callable[..., float] = _first_row_step
 def _slices(rows: int, columns: int) -> list[slice]:
     size = max(SLICE_CELLS // (columns + 1), 1_024)
     return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
-
-
-def _to_features(given: Mapping[str, Any] | Features | None) -> Features:
-    if isinstance(given, Features):
-        return given
-    keys = [field.name for field in fields(Features)]
-    for key in given or {}:
-        if key not in keys:
-            raise SettingError(f"features.{key}", f"is not a setting. {suggestion(key, keys)}")
-    return Features(**given or {})

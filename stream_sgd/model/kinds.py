@@ -6,6 +6,7 @@ The two forms of a rule stand side by side here, and a property test holds them 
 import unicodedata
 from datetime import date, datetime, timedelta
 from functools import lru_cache
+from itertools import pairwise
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -92,7 +93,7 @@ def cells_of_value(kind: Kind, value: Any) -> tuple[list[bytes], ...]:
         np.frombuffer(bytearray(prose), np.uint8), np.array([0, len(prose)])
     )
     joined, ends = text.tobytes(), bounds.tolist()
-    return ([joined[start:stop] for start, stop in zip(ends, ends[1:], strict=False)],)
+    return ([joined[start:stop] for start, stop in pairwise(ends)],)
 
 
 def cells_of_column(kind: Kind, column: arrow.Array) -> list[Strings]:

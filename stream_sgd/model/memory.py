@@ -128,6 +128,14 @@ class Memory:
         # Not a matrix product, whose rounding may depend on the array's length.
         return sum((lanes[:, :, k] * self.record["vote"][k] for k in range(WIDTH)), np.zeros(1))
 
+    def begin_objective(self) -> None:
+        """Have the kernel sum the objective from here on, from the weights' exact norms."""
+        penalised = self.weights[1 : self.record["slots"], :, 0]
+        self.record["squared_norm"] = math.fsum(np.square(penalised[penalised != 0]))
+        self.record["absolute_norm"] = math.fsum(np.abs(penalised[penalised != 0]))
+        self.record["sums_objective"], self.record["objective"] = True, 0.0
+        self.record["objective_rows"] = 0.0
+
     def snapshot(self) -> Tree:
         used = self.record["slots"]
         if not np.isfinite(self.weights[:used].sum()):

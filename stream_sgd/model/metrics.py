@@ -9,8 +9,11 @@ from river import base
 
 from stream_sgd.checkpoint import Tree
 from stream_sgd.model.classes import Classes
+from stream_sgd.model.drift import DriftWatch
 from stream_sgd.model.tallies import ClassTally, RegressionTally, Scored
 from stream_sgd.values import Task, is_missing, to_number, to_weight
+
+FIRST_STRIDE, MOST_POINTS = 32, 256
 
 Tally = RegressionTally | ClassTally
 
@@ -20,23 +23,38 @@ def new_tally(task: Task, probabilities: bool) -> Tally:
 
 
 class Scoreboard:
-    """The metrics of all rows, of the most recent, and of the baseline."""
+    """The metrics of all rows, of the most recent and of the baseline; their history; drift."""
 
     def __init__(self, task: Task, probabilities: bool, window: int) -> None:
         self.task, self.probabilities, self.window = task, probabilities, window
         self.overall, self.baseline = new_tally(task, probabilities), new_tally(task, probabilities)
+        self.rows = 0
+        self.drift = DriftWatch()
+        # The totals of both tallies after every `stride` rows. When it is full, the stride doubles.
+        self.curve: list[list[float]] = []
+        self.stride = FIRST_STRIDE
         self._latest = [Scored(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros((0, 0)))]
         self._latest_rows = 0
 
     def add(self, scored: Scored) -> None:
-        self.overall.add(scored)
-        self.baseline.add_baseline(scored)
-        counted = np.flatnonzero(~np.isnan(scored.actual) & (scored.weights > 0))[-self.window :]
-        if len(counted):
-            self._latest.append(scored.rows(counted))
-            self._latest_rows += len(counted)
+        counted = ~np.isnan(scored.actual) & (scored.weights > 0)
+        if not counted.all():
+            scored = scored.rows(counted)
+        self.drift.add(scored, self.rows)
+        self._latest.append(latest := scored.rows(np.s_[-self.window :]))
+        self._latest_rows += max(len(latest.actual), 1)
         if self._latest_rows > 2 * self.window:
             self.recent_rows()
+        while len(scored.actual):
+            room = self.stride - self.rows % self.stride
+            part, scored = scored.rows(np.s_[:room]), scored.rows(np.s_[room:])
+            self.overall.add(part)
+            self.baseline.add_baseline(part)
+            self.rows += len(part.actual)
+            if self.rows % self.stride == 0:
+                self.curve.append([*self.overall.totals(), *self.baseline.totals()])
+            if len(self.curve) == MOST_POINTS:
+                self.curve, self.stride = self.curve[1::2], 2 * self.stride
 
     def recent_rows(self) -> Scored:
         """The last `window` rows that were scored."""
@@ -53,12 +71,18 @@ class Scoreboard:
         return {
             "overall": vars(self.overall),
             "baseline": vars(self.baseline),
+            "rows": self.rows,
+            "curve": self.curve,
+            "stride": self.stride,
+            "drift": vars(self.drift),
             "recent": self.recent_rows()._asdict(),
         }
 
     def restore(self, saved: Tree) -> None:
         vars(self.overall).update(saved["overall"])
         vars(self.baseline).update(saved["baseline"])
+        vars(self.drift).update(saved["drift"])
+        self.rows, self.curve, self.stride = saved["rows"], saved["curve"], saved["stride"]
         self._latest = [Scored(**saved["recent"])]
 
 

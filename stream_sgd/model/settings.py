@@ -44,6 +44,53 @@ class Settings:
     warm_start: bool | str | Path = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """The `training` section of a pipeline, and the keywords of `fit`."""
+
+    epochs: int | None = None
+    holdout: float = 0.0
+    split: Literal["random", "last"] = "random"
+    shuffle: bool = True
+    seed: int = 0
+    tol: float | None = None
+    n_iter_no_change: int = 5
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+
+    def __post_init__(self) -> None:
+        for key, is_right, rule in [
+            ("epochs", self.epochs is None or self.epochs >= 1, "must be 1 or more"),
+            ("holdout", 0 <= self.holdout < 1, "is a share, from 0 to below 1"),
+            ("split", self.split in ("random", "last"), "is random or last"),
+            ("seed", self.seed >= 0, "must be 0 or more"),
+            ("tol", self.tol is None or self.tol >= 0, "must be 0 or more"),
+            ("n_iter_no_change", self.n_iter_no_change >= 1, "must be 1 or more"),
+            (
+                "validation_fraction",
+                0 < self.validation_fraction < 1,
+                "is a share, between 0 and 1",
+            ),
+        ]:
+            if not is_right:
+                raise SettingError(f"training.{key}", f"{rule}.")
+        for key, is_used, needs in [
+            ("n_iter_no_change", self.tolerance is not None, "tol or early_stopping"),
+            ("validation_fraction", self.early_stopping, "early_stopping"),
+        ]:
+            if not is_used and getattr(self, key) != getattr(Training, key):
+                log.warning(f"training.{key} has no effect without {needs}.")
+
+    @property
+    def tolerance(self) -> float | None:
+        """`tol`; early stopping needs one, and by default has scikit-learn's."""
+        return 1e-3 if self.tol is None and self.early_stopping else self.tol
+
+    @property
+    def most_epochs(self) -> int:
+        return self.epochs or (1 if self.tolerance is None else 1_000)
+
+
 def resolve(settings: Settings, task: Task) -> dict[str, Any]:
     """Check the settings, and return them with their defaults filled in."""
     given = {key: getattr(settings, key) for key in Settings.__dataclass_fields__}
@@ -55,6 +102,8 @@ def resolve(settings: Settings, task: Task) -> dict[str, Any]:
     full = {key: defaults.get(key) if value is None else value for key, value in given.items()}
     if full["loss"] == "log":
         full["loss"] = "log_loss"
+    if full["penalty"] in ("none", "None"):
+        full["penalty"] = None
     _check_values(full, task)
     for key, reason in _without_effect(full).items():
         if given[key] is None or given[key] is False:

@@ -130,8 +130,8 @@ class SGDClassifier(Estimator, base.Classifier):
 
 def restore(saved: Tree) -> Estimator:
     """The model that gave this snapshot."""
-    kind = SGDRegressor if saved["task"] == "regression" else SGDClassifier
-    model: Estimator = kind.__new__(kind)
+    kind: type[Estimator] = SGDRegressor if saved["task"] == "regression" else SGDClassifier
+    model = kind.__new__(kind)
     model.__setstate__(saved)
     return model
 

@@ -69,6 +69,12 @@ class RegressionTally:
         unexplained = ratio(self.sums[SQUARED_ERROR].item(), self.sums[DEVIANCE].item())
         return None if unexplained is None or math.isinf(unexplained) else 1 - unexplained
 
+    headline = r2
+
+    def totals(self) -> list[float]:
+        """The sums that a learning curve is drawn from."""
+        return [float(value) for value in self.sums[:ABSOLUTE_ERROR]]
+
     def metrics(self, labels: list[Any], positive: Any) -> dict[str, Any]:
         weight, _, _, squared, absolute = self.sums.tolist()
         mse = ratio(squared, weight)
@@ -109,6 +115,12 @@ class ClassTally:
     @property
     def accuracy(self) -> float | None:
         return ratio(math.fsum(self.confusion.diagonal()), math.fsum(self.support))
+
+    headline = accuracy
+
+    def totals(self) -> list[float]:
+        """The sums that a learning curve is drawn from."""
+        return [math.fsum(self.support), math.fsum(self.confusion.diagonal()), *self.sums.tolist()]
 
     def metrics(self, labels: list[Any], positive: Any) -> dict[str, Any]:
         order = sorted(range(len(self.support)), key=lambda c: label_order(labels[c]))

@@ -1,7 +1,7 @@
 """Free text to a bag of words, in any script.
 
-A word is a run of letters, marks and digits, in lower case. A currency sign or an emoji is a word by
-itself. Scripts that are written without spaces give each character and each pair of neighbours.
+A word is a run of letters, marks and digits, in lower case. A currency sign or an emoji is a word
+by itself. Scripts that are written without spaces give each character and each pair of neighbours.
 """
 
 import unicodedata

@@ -97,6 +97,8 @@ def auto_step(
         move(weights, row, last, entries, vector, push * intercept_fading, push * intercept_fixed)
         if s.l1 > 0.0 or s.l2 > 0.0:
             penalise(weights, s, row, last, vector, damping)
+    if s.sums_objective:
+        s.objective += total(load(s.vote, (0,)) * loss)
     vote(s, loss * (weight if s.loss == LOG_LOSS else weight * gain), temperature)
 
 
@@ -190,7 +192,7 @@ def recent_rmse(s: Learner) -> float:
 
 @inlined
 def tame_target(weights: Floats, s: Learner, row: Floats, target: float, weight: float) -> float:
-    """The target to learn: a lone wild one is held near the prediction, but a second is believed."""
+    """The target to learn: a lone wild one is held near the prediction; a second is believed."""
     if s.intercept_rate > 0.0 and not s.warm and (s.rows == 0 or is_false_start(s, target)):
         start_at(weights, s, row, target)
     prediction: float = total(load(s.vote, (0,)) * load(row, (MARGINS, 0)))

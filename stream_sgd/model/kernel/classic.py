@@ -45,11 +45,19 @@ def classic_step(
 ) -> None:
     """w ← (1 - η·l2)·w - η·g·z, then the average, then the L1 penalty."""
     rate, scale_before, steepest = learning_rate(s), s.weight_scale, 0.0
+    norms_count = s.sums_objective and (s.l1 > 0.0 or s.l2 > 0.0)
+    if norms_count:
+        penalty = 0.5 * s.l2 * s.squared_norm * scale_before + s.l1 * s.absolute_norm
+        s.objective += penalty * scale_before / weights.shape[1]
     decay(weights, s, max(0.0, 1.0 - rate * s.l2))
+    if norms_count:
+        add_to_norms(weights, s, row, entries, -1.0)
     for vector in range(weights.shape[1]):
         y = signed_target(s, target, vector)
         margin = lanes(row[MARGINS, vector * WIDTH] * scale_before)
-        slope = lane(loss_and_slope(s, margin, y)[1], 0)
+        losses, slopes, _ = loss_and_slope(s, margin, y)
+        slope = lane(slopes, 0)
+        s.objective += lane(losses, 0) / weights.shape[1]
         steepest = max(steepest, abs(slope)) if math.isfinite(slope) else math.inf
         step = -rate * min(max(slope, -SLOPE_LIMIT), SLOPE_LIMIT) * weight
         if y > 0 or s.classes <= 2:  # Against the rest, only a class's own rows get its weight.
@@ -67,6 +75,8 @@ def classic_step(
     if s.l1 > 0.0:
         s.l1_owed += rate * s.l1
         pay_l1(weights, s, row, entries)
+    if norms_count:
+        add_to_norms(weights, s, row, entries, 1.0)
     watch_for_divergence(s, target, steepest)
 
 
@@ -88,6 +98,7 @@ def decay(weights: Floats, s: Learner, factor: float) -> None:
                 weights[slot, vector, 1] -= s.scale_sum * weights[slot, vector, 0]
                 weights[slot, vector, 0] *= s.weight_scale if slot == INTERCEPT else scale
         s.weight_scale, s.scale_sum = 1.0, 0.0
+        s.squared_norm, s.absolute_norm = s.squared_norm * scale * scale, s.absolute_norm * scale
         return
     s.weight_scale = scale
     for vector in range(weights.shape[1]):
@@ -106,6 +117,17 @@ def pay_l1(weights: Floats, s: Learner, row: Floats, entries: int) -> None:
             weights[slot, vector, PAID] += after - before
             change = after / s.weight_scale - weights[at]
             store(weights, at, load(weights, at) + one_unit(s) * change)
+
+
+@inlined
+def add_to_norms(weights: Floats, s: Learner, row: Floats, entries: int, sign: float) -> None:
+    squares, sizes = 0.0, 0.0
+    for vector in range(weights.shape[1]):
+        for entry in range(entries - 1):
+            weight = weights[int(row[SLOT, entry]), vector, 0]
+            squares, sizes = squares + weight * weight, sizes + abs(weight)
+    s.squared_norm += sign * squares
+    s.absolute_norm += sign * sizes
 
 
 @inlined

@@ -62,6 +62,7 @@ def row_step(
         else:
             classic_step(weights, s, row, entries, target, weight, class_weight)
         s.rows += 1.0
+        s.objective_rows += 1.0
     return prediction if s.status == OK else math.nan
 
 

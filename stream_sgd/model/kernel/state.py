@@ -92,6 +92,13 @@ MEMORY = [
     ("l1_owed", "f8"),
     ("largest_target", "f8"),
     ("wild_rows", "f8"),
+    # For the rule that ends training. The norms are those of lane 0, less the intercept.
+    ("sums_objective", "f8"),
+    ("objective", "f8"),
+    ("objective_rows", "f8"),
+    ("squared_norm", "f8"),
+    ("absolute_norm", "f8"),
+    # For balanced class weights.
     ("class_counts", "f8", (MOST_CLASSES,)),
 ]
 LEARNER = np.dtype([*MEMORY, *SETTINGS])

@@ -1,0 +1,3 @@
+from stream_sgd.cli import main
+
+main()

@@ -1,0 +1,194 @@
+"""Late labels: an unlabelled row waits, with its prediction, until a label with its id comes."""
+
+import json
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream_sgd import arrow
+from stream_sgd.checkpoint import Tree
+from stream_sgd.errors import quoted
+from stream_sgd.features import Kind
+from stream_sgd.model.estimator import Estimator, Lessons
+from stream_sgd.model.tallies import Scored
+from stream_sgd.read.block import BadRow, Block
+from stream_sgd.read.cells import featureless
+from stream_sgd.read.dates import MOMENTS
+from stream_sgd.read.reader import TICK_SECONDS, Reader
+from stream_sgd.values import Flags
+
+Shape = tuple[tuple[str, Kind], ...]  # A row's columns: the numeric ones, then the others.
+
+
+class Held(NamedTuple):
+    """A waiting row, packed: a hundred thousand take some tens of megabytes."""
+
+    shape: Shape
+    numbers: bytes  # Its weight, then its numeric columns.
+    words: tuple[str | None, ...]
+    guess: bytes = b""  # The prediction made on arrival, then each class's score.
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self._rows: OrderedDict[str, Held] = OrderedDict()
+        self.given_up = 0
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def process(self, model: Estimator, block: Block, most: int) -> tuple[Block, Scored, Flags]:
+        """Take a block through the model, with each label standing for the row that it is for.
+
+        Returns the block with stray labels as bad rows, its scores, and which rows are labels.
+        """
+        is_unlabelled = np.isnan(block.targets)
+        is_label = featureless(block.table, len(block)) & ~is_unlabelled
+        is_unlabelled[list(block.bad)] = False
+        lessons = Lessons(block.targets.copy(), block.weights.copy(), block.labels)
+        events = np.flatnonzero(is_label | is_unlabelled).tolist()
+        if block.ids is None or not (events and (most or is_label.any())):
+            return block, model.process(block.table, block.layout.kinds, lessons), is_label & False
+
+        ids, bad = block.ids.to_pylist(), dict(block.bad)
+        arrivals = dict(
+            zip(np.flatnonzero(is_unlabelled).tolist(), _pack(block, is_unlabelled), strict=True)
+        )
+        arrived_at: dict[str, int] = {}
+        joined: dict[
+            int, tuple[Held, int | None]
+        ] = {}  # With its row here, if it came in this block.
+        for row in events:
+            if row in arrivals and ids[row]:
+                self.given_up += self._rows.pop(ids[row], None) is not None
+                self._rows[ids[row]], arrived_at[ids[row]] = arrivals[row], row
+                while len(self._rows) > most:
+                    arrived_at.pop(self._rows.popitem(last=False)[0], None)
+                    self.given_up += 1
+            elif row not in arrivals and ids[row] in self._rows:
+                joined[row] = self._rows.pop(ids[row]), arrived_at.pop(ids[row], None)
+            elif row not in arrivals:
+                line, reason = (
+                    int(block.lines[row]),
+                    f"{quoted(ids[row])} is not the id of a row that waits for a label",
+                )
+                bad[row], lessons.targets[row] = (
+                    BadRow(block.file, line, reason, block.text_of(line)),
+                    np.nan,
+                )
+
+        table, kinds = _with_rows_put_in(
+            block, {row: held for row, (held, _) in joined.items()}, lessons
+        )
+        scored = model.process(table, kinds, lessons)
+        guesses = np.column_stack([scored.predictions, scored.scores])
+        for name, row in arrived_at.items():
+            self._rows[name] = Held(*arrivals[row][:3], _known(guesses[row]))
+        for row, (held, arrival) in joined.items():
+            guess = np.frombuffer(held.guess) if arrival is None else guesses[arrival]
+            scored.predictions[row], scored.scores[row] = guess[0], np.nan
+            scored.scores[row, : len(guess) - 1] = guess[1:]
+        return replace(block, bad=dict(sorted(bad.items()))), scored, is_label
+
+    def snapshot(self) -> Tree:
+        held = self._rows.values()
+        shapes = {
+            shape: number for number, shape in enumerate(dict.fromkeys(row.shape for row in held))
+        }
+        packed = b"".join(row.numbers + row.guess for row in held)
+        sizes = [(shapes[row.shape], len(row.numbers), len(row.guess)) for row in held]
+        text = json.dumps([list(self._rows), [row.words for row in held]])
+        return {
+            "given_up": self.given_up,
+            "shapes": list(shapes),
+            "sizes": np.array(sizes, np.int32).reshape(-1, 3),
+            "packed": np.frombuffer(packed, np.uint8),
+            "text": np.frombuffer(text.encode(), np.uint8),
+        }
+
+    @classmethod
+    def restore(cls, saved: Tree) -> "Waiting":
+        waiting, packed, at = cls(), saved["packed"].tobytes(), 0
+        waiting.given_up = saved["given_up"]
+        shapes = [tuple((name, kind) for name, kind in shape) for shape in saved["shapes"]]
+        rows = zip(*json.loads(saved["text"].tobytes()), saved["sizes"].tolist(), strict=True)
+        for name, words, (shape, numbers, guess) in rows:
+            middle, end = at + numbers, at + numbers + guess
+            waiting._rows[name] = Held(
+                shapes[shape], packed[at:middle], tuple(words), packed[middle:end]
+            )
+            at = end
+        return waiting
+
+
+def rows_then_labels(rows: Reader, labels: Reader) -> Iterator[tuple[Block | None, bool]]:
+    """Each block, and whether it is of labels. A label waits for all rows written before it."""
+    held: Block | None = None
+    while held is not None or not (rows.ended and labels.ended):
+        rows.wake.clear()
+        if held is None and not labels.ended:
+            held = labels.take(0)
+        caught_up_at = rows.inputs.caught_up_at
+        if not rows.ended and (block := rows.take(0)) is not None:
+            yield block, False
+        elif not rows.inputs.going():
+            if rows.ended:
+                return
+            rows.wake.wait(TICK_SECONDS)
+        elif held is not None and (rows.ended or caught_up_at > held.read_at):
+            yield held, True
+            held = None
+        elif not (rows.ended and labels.ended) and not rows.wake.wait(TICK_SECONDS / 10):
+            yield None, False
+
+
+def _known(guess: np.ndarray) -> bytes:
+    """A prediction and its scores, less those of classes that came later in its block."""
+    return guess[: 1 + np.count_nonzero(guess[1:] == guess[1:])].tobytes()
+
+
+def _pack(block: Block, which: Flags) -> list[Held]:
+    kinds = block.layout.kinds
+    table = block.table.filter(arrow.from_numpy(which)) if kinds else block.table
+    numeric = sorted(name for name in kinds if kinds[name] == "numeric")
+    others = sorted(kinds.keys() - numeric)
+    shape = tuple((name, kinds[name]) for name in numeric + others)
+    matrices = [arrow.to_matrix(table.select(numeric))] if numeric else []
+    numbers = np.column_stack([block.weights[which], *matrices])
+    columns = [table[name].cast(pa.string()).to_pylist() for name in others]
+    words = zip(*columns, strict=True) if others else [()] * len(numbers)
+    return [Held(shape, row.tobytes(), cells) for row, cells in zip(numbers, words, strict=True)]
+
+
+def _with_rows_put_in(
+    block: Block, joined: dict[int, Held], lessons: Lessons
+) -> tuple[arrow.Table, dict[str, Kind]]:
+    """The block's features, with each waiting row in the place of its label; and their weights."""
+    kinds, parts = (
+        dict(block.layout.kinds),
+        [(len(block), dict(zip(block.table.schema.names, block.table.columns, strict=True)))],
+    )
+    places, end = np.arange(len(block)), len(block)
+    for shape, group in groupby(joined.items(), key=lambda item: item[1].shape):
+        rows, held = map(list, zip(*group, strict=True))
+        numbers = np.frombuffer(b"".join(row.numbers for row in held)).reshape(len(held), -1)
+        lessons.weights[rows], places[rows] = numbers[:, 0], end + np.arange(len(rows))
+        columns = [arrow.from_numpy(column) for column in numbers.T[1:]]
+        for (_, kind), cells in zip(
+            shape[len(columns) :], zip(*(row.words for row in held), strict=True), strict=True
+        ):
+            column = arrow.from_strings(cell or "" for cell in cells)
+            if kind == "datetime":
+                is_missing = arrow.from_numpy(np.array([not cell for cell in cells]))
+                column = arrow.blank_out(column, is_missing).cast(MOMENTS)
+            columns.append(column)
+        parts.append((len(rows), dict(zip((name for name, _ in shape), columns, strict=True))))
+        kinds, end = kinds | dict(shape), end + len(rows)
+    return arrow.stack(parts).take(
+        arrow.from_numpy(places)
+    ) if joined and kinds else block.table, kinds

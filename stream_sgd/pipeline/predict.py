@@ -1,0 +1,89 @@
+"""`predict`: the loop with learning off. It writes predictions to stdout, and nothing else."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stream_sgd import checkpoint
+from stream_sgd.model.estimator import Lessons
+from stream_sgd.pipeline.config import Pipeline, to_pipeline
+from stream_sgd.pipeline.folder import locate
+from stream_sgd.pipeline.outputs import OutputStream, PredictionFormat, probability_columns
+from stream_sgd.pipeline.state import State
+from stream_sgd.read.block import Block
+from stream_sgd.read.guard import find_fault, recent_bad_rows
+from stream_sgd.read.header import DELIMITERS
+from stream_sgd.read.reader import Reader
+from stream_sgd.read.rows import warn
+from stream_sgd.read.settings import Roles
+from stream_sgd.read.sources import Inputs
+
+# These describe the values. The others, such as `skip_rows`, describe one file.
+INHERITED = ("columns", "encoding", "na_values", "decimal", "thousands", "day_first", "quoting")
+MOST_WARNINGS = 20
+
+log = logging.getLogger(__name__)
+
+
+def open_model(model: str | Path) -> State:
+    """The state of a pipeline file, a run folder or a checkpoint file."""
+    return State.restore(checkpoint.read_model(locate(model)))
+
+
+def predict(state: State, data: str, overrides: Mapping[str, Any], stop: threading.Event) -> None:
+    model, pipeline = state.model, _pipeline_for(state, data, overrides)
+    target = state.notes.roles.get("target")
+    roles = Roles(
+        target=target,
+        id=pipeline.id,
+        needed=model.column_kinds,
+        predicting=True,
+        sparse=model.sparse,
+    )
+    rows, rejected, recent_bad = 0, 0, list[int]()
+    output = columns = None
+    with Reader(Inputs(pipeline.source, roles, layout=state.layout, stop=stop)) as reader:
+        for whole in (block for block in reader if block is not None):
+            if output is None or columns is None:
+                columns = _format(state, pipeline, whole)
+                output = OutputStream(None, columns.header, stop.set)
+                output.open()
+            fault = find_fault(whole, rows, recent_bad, pipeline.source.max_bad_rows)
+            if len(block := whole.rows(0, fault.start) if fault else whole):
+                scored = model.process(block.table, block.layout.kinds, Lessons.none(len(block)))
+                numbers = rows + 1 + np.arange(len(block))
+                output.write(columns.lines(model, numbers, block.ids, scored, block.bad))
+            for bad in list(block.bad.values())[: max(MOST_WARNINGS - rejected, 0)]:
+                warn(bad)
+            if fault:
+                raise fault.error
+            recent_bad = recent_bad_rows(block, rows, recent_bad)
+            rows, rejected = rows + len(block), rejected + len(block.bad)
+    if rejected:
+        log.warning(f"{rejected:,} of {rows:,} rows were bad, and have an empty prediction.")
+
+
+def _pipeline_for(state: State, data: str, overrides: Mapping[str, Any]) -> Pipeline:
+    saved = state.notes.source
+    source = {key: saved[key] for key in INHERITED if key in saved}
+    if (saved.get("delimiter") or ",") not in DELIMITERS:
+        source["delimiter"] = saved["delimiter"]
+    roles = state.notes.roles
+    tree = {
+        "task": state.model.task,
+        "target": roles.get("target", ""),
+        "id": roles.get("id"),
+        "run_dir": "",
+        "source": {**source, "path": data},
+    }
+    return to_pipeline(tree, overrides, Path("--set"), {})
+
+
+def _format(state: State, pipeline: Pipeline, first: Block) -> PredictionFormat:
+    id_name = pipeline.id if first.ids is not None or first.layout.format == "jsonl" else None
+    classes = probability_columns(state.model, ())
+    return PredictionFormat(pipeline.output.format or "csv", id_name, classes, actual=False)

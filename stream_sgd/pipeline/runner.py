@@ -1,0 +1,154 @@
+"""`run`: open the folder and the input, and keep the loop going until it ends or is stopped."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stream_sgd.errors import SettingError, StreamSGDError, UsageError
+from stream_sgd.features import Features
+from stream_sgd.pipeline.config import Pipeline, flag_overrides, load_pipeline
+from stream_sgd.pipeline.labels import rows_then_labels
+from stream_sgd.pipeline.loop import Loop
+from stream_sgd.pipeline.session import Session
+from stream_sgd.pipeline.signals import stop_on_signals
+from stream_sgd.pipeline.state import State, reading
+from stream_sgd.pipeline.training import Trainer
+from stream_sgd.read.block import Block
+from stream_sgd.read.positions import Ledger
+from stream_sgd.read.reader import Reader
+from stream_sgd.read.settings import Roles, Source
+from stream_sgd.read.sources import Inputs
+
+
+def run(
+    pipeline: str | Path,
+    *,
+    source: str | Path | None = None,
+    follow: bool = False,
+    run_dir: str | Path | None = None,
+    set: Mapping[str, Any] | None = None,
+    fresh: bool = False,
+    as_new: bool = False,
+) -> dict[str, Any]:
+    """Run a pipeline file as the command does, and return what `--json` prints.
+
+    `set` maps dotted keys to values: `run("loans.yaml", set={"model.penalty": "l2"})`.
+    """
+    settings = load_pipeline(
+        Path(pipeline), {**(set or {}), **flag_overrides(source, follow, run_dir)}
+    )
+    with stop_on_signals() as stop, Run(settings, fresh, as_new, stop) as running:
+        return running.to_the_end()
+
+
+class Run:
+    """One command's work on a run folder, which it holds for the length of a `with`."""
+
+    def __init__(
+        self, pipeline: Pipeline, fresh: bool, as_new: bool, stop: threading.Event
+    ) -> None:
+        if not pipeline.source.path:
+            raise SettingError("source.path", "is required, unless --source names the input.")
+        self.pipeline, self._as_new = pipeline, as_new
+        self.session = Session(pipeline, fresh, stop)
+        self.trainer: Trainer | None = None
+        self.watch: Callable[[], None] = lambda: None  # Called after each block, and while waiting.
+
+    def __enter__(self) -> "Run":
+        try:
+            self.session.resume()
+        except BaseException:
+            self.session.close()
+            raise
+        self.loop, self.inputs = Loop(self.session), self._inputs()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.session.close()
+
+    @property
+    def state(self) -> State:
+        return self.session.state
+
+    def summary(self) -> dict[str, Any]:
+        with self.loop.lock:
+            summary = self.state.summary()
+            new_rows = max(self.state.rows.read - self.session.rows_before, 0)
+        return {"task": summary["task"], "new_rows": new_rows, **summary}
+
+    def to_the_end(self) -> dict[str, Any]:
+        try:
+            if self.pipeline.training:
+                self.trainer = Trainer(self.loop, self.pipeline.training, lambda: self.watch())
+                self.trainer.run(self.session.enter_context(Reader(self.inputs)))
+            else:
+                self._stream()
+        except UsageError as error:
+            if self.state.rows.read > self.session.rows_before:  # Its status says "nothing learnt".
+                raise StreamSGDError(str(error)) from error
+            raise
+        self.session.finish()
+        return self.summary()
+
+    def _stream(self) -> None:
+        gaps_before = self.state.notes.gaps
+        for block, is_labels in self._blocks():
+            self.state.notes.gaps = gaps_before + self.inputs.gaps
+            if block is not None:
+                self.loop.feed(block, is_labels)
+            self.session.save_if_due()
+            self.watch()
+
+    def _blocks(self) -> Iterator[tuple[Block | None, bool]]:
+        rows = self.session.enter_context(Reader(self.inputs))
+        try:
+            if self.pipeline.labels.path:
+                labels = self.session.enter_context(Reader(self._label_inputs(), rows.wake))
+                yield from rows_then_labels(rows, labels)
+            else:
+                yield from ((block, False) for block in rows)
+        except StreamSGDError:
+            if self.session.has_begun and self.session.is_unsaved:  # The rows before it stand.
+                self.session.save()
+            raise
+
+    def _inputs(self) -> Inputs:
+        pipeline, state = self.pipeline, self.state
+        is_respooling = state.notes.training and not state.notes.training["is_finished"]
+        return Inputs(
+            source=pipeline.source,
+            roles=replace(pipeline.roles, needed=state.model.column_kinds),
+            ledger=Ledger(() if is_respooling else state.ledger),
+            layout=state.layout,
+            same_settings=state.notes.source == reading(pipeline),
+            as_new=self._as_new,
+            is_ours=self.session.is_ours,
+            stop=self.session.stop,
+        )
+
+    def _label_inputs(self) -> Inputs:
+        pipeline, rows = self.pipeline, self.pipeline.source
+        source = Source(
+            path=pipeline.labels.path,
+            follow=rows.follow,
+            encoding=rows.encoding,
+            na_values=rows.na_values,
+        )
+        roles = Roles(
+            task=pipeline.task,
+            target=pipeline.target,
+            id=pipeline.id,
+            classes=pipeline.classes,
+            features=Features(use=()),
+        )
+        ledger = Ledger(self.state.label_ledger)
+        return Inputs(
+            source,
+            roles,
+            ledger,
+            as_new=self._as_new,
+            is_ours=self.session.is_ours,
+            may_be_absent=True,
+        )

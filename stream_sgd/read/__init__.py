@@ -1,0 +1,1 @@
+"""Files, pipes and feeds to Blocks. It knows formats and positions, and no model."""

@@ -1,0 +1,81 @@
+"""Dates as people write them. The time is kept as it is shown, whatever zone follows it."""
+
+import re
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_sgd import arrow
+from stream_sgd.errors import quoted
+from stream_sgd.values import ZONE_PATTERN, to_moment
+
+MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    spelling: number
+    for number, name in enumerate(MONTHS.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<a>[0-9]{4}|[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
+    r"(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?:(?P=mark) ?|[.,] )(?P<c>[0-9]{4}|[0-9]{1,2})"
+    r"(?:(?:T|,? +)(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-9]{2})"
+    r"(?:[:.](?P<second>[0-9]{2})(?:[.,][0-9]+)?)?(?: ?(?P<half>[ap])m)?" + ZONE_PATTERN + ")?",
+    re.IGNORECASE,
+)
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_FIRST_MOMENT = (datetime.min - _EPOCH) // _MICROSECOND
+MOMENTS = pa.timestamp("us")
+
+
+def read(text: str, day_first: bool) -> datetime | None:
+    """The moment that `text` shows, if it is a date. `day_first` settles 01/02/2025."""
+    if not (match := _DATE.fullmatch(text)):
+        return None
+    a, b, c = (match[part].lower() for part in "abc")
+    if a.isalpha():
+        month, day, year = a, b, c
+    elif len(a) == 4:
+        year, month, day = a, b, c
+    elif b.isalpha() or day_first or match["mark"] == ".":
+        day, month, year = a, b, c
+    else:
+        month, day, year = a, b, c
+    is_version = len(year) == 2 and match["mark"] != "/" and min(len(day), len(month)) < 2
+    if len(year) == 1 or (month.isdigit() and (is_version or match["mark"] == " ")):
+        return None
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"].lower() == "p")
+    with suppress(ValueError):
+        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # POSIX's rule.
+        number = _MONTH_NUMBERS.get(month) or int(month)
+        return datetime(century + int(year), number, int(day), hour, minute, second)
+    return None
+
+
+def parse(column: arrow.Array, day_first: bool) -> tuple[arrow.Array, dict[int, str]]:
+    """Trimmed strings as moments, to the second, and what is wrong with those that are not."""
+    with suppress(pa.ArrowInvalid):
+        moments = pc.ascii_rtrim(column, "Z").cast(MOMENTS)
+        if arrow.to_integers(moments).min(initial=0) >= _FIRST_MOMENT:
+            return pc.floor_temporal(moments, unit="second"), {}
+    texts, codes = arrow.distinct(column)
+    microseconds, faults = np.zeros(len(texts) + 1, np.int64), []
+    known = np.zeros(len(texts) + 1, np.bool_)
+    for code, text in enumerate(texts):
+        try:
+            if moment := read(text, day_first) or to_moment(text):
+                since = moment.replace(microsecond=0) - _EPOCH
+                microseconds[code], known[code] = since // _MICROSECOND, True
+        except ValueError:
+            faults.append(code)
+    problems = {
+        row: f"{quoted(texts[codes[row]])} is not a date"
+        for row in np.flatnonzero(np.isin(codes, faults)).tolist()
+    }
+    moments = arrow.from_numpy(microseconds[codes]).cast(MOMENTS)
+    return arrow.blank_out(moments, arrow.from_numpy(~known[codes])), problems

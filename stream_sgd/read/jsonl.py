@@ -1,0 +1,143 @@
+"""JSON Lines to columns. pyarrow parses a block that holds no surprise, and `json` the others."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from stream_sgd import arrow
+from stream_sgd.read import numbers, records
+from stream_sgd.read.layout import Head, Layout, Raw
+from stream_sgd.read.records import END, GOOD, LINE, START, STATUS, Records
+from stream_sgd.read.settle import HEAD_ROWS, Settler
+from stream_sgd.values import name_key, to_category
+
+_TYPES = {"float": pa.float64(), "int": pa.int64(), "bool": pa.bool_(), "str": pa.string()}
+
+Path = tuple[str, ...]
+
+
+def read_head(head: bytes, final: bool, settler: Settler) -> Head | None:
+    scanned = records.scan(head, records.Framing(), final)
+    if not len(scanned.table):
+        return None
+    earlier = settler.earlier.names if settler.earlier else ()
+    found = _parse_each_line(scanned, Layout("jsonl", earlier), HEAD_ROWS).columns
+    names = tuple(dict.fromkeys([*earlier, *found]))
+    return Head(Layout("jsonl", names), (0, int(scanned.table[0, END]) + 1))
+
+
+def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
+    if scanned is None and layout.types and (columns := _parse_block(data, layout)):
+        lines = np.arange(len(next(iter(columns.values()))))
+        scan = cache(lambda: records.scan(data, layout.framing))
+        return Raw(columns, lines, {}, lambda row: scan().text(row))
+    return _parse_each_line(scanned or records.scan(data, layout.framing), layout)
+
+
+def _parse_block(data: bytes, layout: Layout) -> dict[str, arrow.Array] | None:
+    """The columns, if each line is an object with known keys and their usual types."""
+    tree: dict[str, Any] = {}
+    for name, (path, kind) in layout.types.items():
+        if column := layout.columns.get(name):
+            node = tree
+            for key in path[:-1]:
+                node = node.setdefault(key, {})
+            if kind not in _TYPES or not isinstance(node, dict) or path[-1] in node:
+                return None
+            node[path[-1]] = _TYPES["float" if kind == "int" and column.kind == "numeric" else kind]
+    try:
+        table = pyarrow.json.read_json(
+            pa.py_buffer(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=pa.schema(_fields(tree))),
+        )
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    found = dict(zip(table.schema.names, table.columns, strict=True))
+    if len(table) != records.count_lines(data) or len(found) < table.num_columns:
+        return None
+    if not found.keys() <= set(layout.names):
+        return None
+    columns = {}
+    for name, column in layout.columns.items():
+        cells = found[name].combine_chunks() if name in found else pa.nulls(len(table), pa.string())
+        if cells.null_count < len(cells) and (name not in layout.types or column.kind is None):
+            return None
+        if cells.type == pa.string():
+            columns[name] = cells
+        elif column.kind == "numeric":
+            columns[name] = numbers.checked(cells)
+        else:
+            columns[name] = arrow.map_to_strings(cells, _spell)
+    # pyarrow takes a line of `null` for an object with no keys.
+    return None if b"null" in data and not _has_no_empty_row(columns) else columns
+
+
+def _has_no_empty_row(columns: Mapping[str, arrow.Array]) -> bool:
+    return any(column.null_count == 0 for column in columns.values())
+
+
+def _fields(tree: Mapping[str, Any]) -> list[Any]:
+    return [
+        pa.field(key, pa.struct(_fields(node)) if isinstance(node, dict) else node)
+        for key, node in tree.items()
+    ]
+
+
+def _parse_each_line(scanned: Records, layout: Layout, most: int | None = None) -> Raw:
+    table, problems = scanned.table[:most], scanned.problems(1)
+    known = {name_key(name): name for name in layout.names}
+    name_of = cache(lambda path: known.setdefault(name_key(".".join(path)), ".".join(path)))
+    cells: dict[str, list[str]] = {name: [""] * len(table) for name in layout.columns}
+    seen: dict[str, Counter[tuple[Path, str]]] = {}
+    for row, (start, end, status) in enumerate(table[:, [START, END, STATUS]].tolist()):
+        if status != GOOD:
+            continue
+        try:
+            record = json.loads(scanned.data[start:end].decode())
+            if not isinstance(record, dict):
+                raise ValueError("it is not an object")
+            leaves = list(_leaves(record, ()))
+        except (ValueError, RecursionError) as error:
+            problems[row] = f"the line is not a JSON object: {getattr(error, 'msg', error)}"
+            continue
+        for path, value in leaves:
+            if (name := name_of(path)) not in cells:
+                cells[name] = [""] * len(table)
+            if value is not None:
+                cells[name][row] = _spell(value)
+                seen.setdefault(name, Counter())[path, type(value).__name__] += 1
+    types = {name: _usual(counts) for name, counts in seen.items()}
+    worded = frozenset(name for name, (_, kind) in types.items() if kind in ("str", "list"))
+    columns = {name: arrow.from_strings(texts) for name, texts in cells.items()}
+    return Raw(columns, table[:, LINE], problems, scanned.text, worded, types)
+
+
+def _usual(counts: Counter[tuple[Path, str]]) -> tuple[Path, str]:
+    path, kind = counts.most_common(1)[0][0]
+    return path, "float" if kind == "int" and counts[path, "float"] else kind
+
+
+def _leaves(record: dict[str, Any], above: Path) -> Iterator[tuple[Path, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*above, key))
+        else:
+            yield (*above, key), value
+
+
+def _spell(value: Any) -> str:
+    """A value as a CSV cell would have it."""
+    if isinstance(value, str):
+        return value
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return to_category(value) if is_number else json.dumps(value, ensure_ascii=False)

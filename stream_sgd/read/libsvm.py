@@ -1,0 +1,137 @@
+"""libsvm lines, `label index:value ...`, to a column of labels and a column of maps."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from stream_sgd import arrow
+from stream_sgd.compiled import compiled, inlined
+from stream_sgd.errors import SettingError
+from stream_sgd.read import numbers, records
+from stream_sgd.read.layout import Head, Layout, Raw
+from stream_sgd.read.records import END, GOOD, LINE, START, STATUS, Records
+from stream_sgd.read.settle import Settler
+from stream_sgd.values import Bytes, Integers
+
+FEATURES = "index:value"
+FIRST_LINE = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:\s*#[^\r\n]*+)*+\s*"  # Comments,
+    rb"(?:[^\s:,;]+[ \t]+)?(?:qid:\d+ +)?"  # a label,
+    rb"\d+:[-+.\d]+(?:[eE][-+]?\d+)?(?:\s|$)"  # and a pair.
+)
+LONGEST_INDEX = 18
+
+COMMENT, MALFORMED, UNSORTED = -1, -2, -3
+_SPACE, _COLON, _HASH, _ZERO, _NINE, _Q = b" :#09q"
+
+
+def read_head(head: bytes, final: bool, settler: Settler) -> Head | None:
+    if mentions := settler.roles.features.mentions():
+        raise SettingError(mentions[0][0], "cannot be used with libsvm, which has no columns.")
+    scanned = records.scan(head, records.Framing(), final)
+    if not len(scanned.table):
+        return None
+    names = settler.roles.target or "target", FEATURES
+    return Head(Layout("libsvm", names), (0, int(scanned.table[0, END]) + 1))
+
+
+def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
+    scanned = scanned or records.scan(data, layout.framing)
+    text, table = np.frombuffer(scanned.data, np.uint8), scanned.table
+    most = int(np.count_nonzero(text == _COLON))
+    parts = np.empty((3, len(text) + 1), np.uint8)  # The labels, the indices, the values.
+    bounds = np.zeros((3, max(most, len(table)) + 1), np.int64)
+    spans, states = np.zeros(len(table) + 1, np.int64), np.zeros(len(table), np.int64)
+    order = np.empty(most, np.int64)
+    _split(text, table, parts, bounds, spans, order, states)
+
+    count = spans[-1]
+    labels = arrow.from_bytes(parts[0], bounds[0, : len(table) + 1])
+    indices, spelt = (arrow.from_bytes(parts[n], bounds[n, : count + 1]) for n in (1, 2))
+    values, faults = numbers.parse(spelt, numbers.Style(), "")
+    rows_of = np.repeat(np.arange(len(table)), np.diff(spans))
+    problems = scanned.problems(1) | {int(rows_of[entry]): fault for entry, fault in faults.items()}
+    for row in np.flatnonzero(states == MALFORMED).tolist():
+        problems[row] = "the line is not a label and pairs of index:value"
+
+    keep, order = np.flatnonzero(np.abs(arrow.to_floats(values)) > 0), order[:count]
+    if (states == UNSORTED).any():
+        keep = keep[np.lexsort((order[keep], rows_of[keep]))]
+        is_repeat = (np.diff(order[keep]) == 0) & (np.diff(rows_of[keep]) == 0)
+        problems |= dict.fromkeys(rows_of[keep[1:][is_repeat]].tolist(), "an index comes twice")
+    if len(keep) < count or (states == UNSORTED).any():
+        indices, values = (column.take(arrow.from_numpy(keep)) for column in (indices, values))
+        spans = np.searchsorted(rows_of[keep], np.arange(len(table) + 1))
+    maps = pa.MapArray.from_arrays(arrow.from_numpy(spans.astype(np.int32)), indices, values)
+
+    rows, places = np.flatnonzero(states != COMMENT), np.cumsum(states != COMMENT) - 1
+    columns = dict(zip(layout.names, (labels, maps), strict=True))
+    if len(rows) < len(table):
+        columns = {name: column.take(arrow.from_numpy(rows)) for name, column in columns.items()}
+    problems = {int(places[row]): problem for row, problem in problems.items()}
+    return Raw(columns, table[rows, LINE], problems, lambda row: scanned.text(rows[row]))
+
+
+@compiled()
+def _split(
+    text: Bytes,
+    table: Integers,
+    parts: Bytes,
+    bounds: Integers,
+    spans: Integers,
+    order: Integers,
+    states: Integers,
+) -> None:
+    """Copy each line's label, indices and values into `parts`; `order` gets each index's number."""
+    count = 0
+    for row in range(len(table)):
+        at, stop, words = table[row, START], table[row, END], 0
+        bounds[0, row + 1] = bounds[0, row]
+        while at < stop and table[row, STATUS] == GOOD:
+            if text[at] <= _SPACE:
+                at += 1
+                continue
+            if text[at] == _HASH:
+                states[row] = states[row] if words else COMMENT
+                break
+            start, colon, index, is_ascii = at, -1, 0, True
+            while at < stop and text[at] > _SPACE:
+                colon = at if text[at] == _COLON and colon < 0 else colon
+                if colon < 0 and index >= 0:
+                    index = index * 10 + text[at] - _ZERO if _ZERO <= text[at] <= _NINE else -1
+                is_ascii &= text[at] < 0x80
+                at += 1
+            words += 1
+            if colon < 0 and words == 1 and is_ascii:
+                _append(text, start, at, parts, bounds, 0, row)
+            elif colon - start == 3 and text[start] == _Q:  # qid groups rows; it is no feature.
+                continue
+            elif (
+                not is_ascii
+                or index < 0
+                or not 0 < colon - start <= LONGEST_INDEX
+                or colon == at - 1
+            ):
+                states[row], count = MALFORMED, spans[row]
+                break
+            else:
+                while text[start] == _ZERO and start + 1 < colon:
+                    start += 1
+                if count > spans[row] and index <= order[count - 1]:
+                    states[row] = UNSORTED
+                _append(text, start, colon, parts, bounds, 1, count)
+                _append(text, colon + 1, at, parts, bounds, 2, count)
+                order[count] = index
+                count += 1
+        spans[row + 1] = count
+
+
+@inlined
+def _append(
+    text: Bytes, start: int, stop: int, parts: Bytes, bounds: Integers, part: int, cell: int
+) -> None:
+    end = bounds[part, cell]
+    for at in range(start, stop):
+        parts[part, end + at - start] = text[at]
+    bounds[part, cell + 1] = end + stop - start

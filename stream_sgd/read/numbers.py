@@ -1,0 +1,205 @@
+"""Numbers as people write them: decimal commas, thousands separators, a unit."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_sgd import arrow
+from stream_sgd.compiled import compiled, inlined
+from stream_sgd.errors import UsageError, quoted
+from stream_sgd.read.settings import Source
+from stream_sgd.values import (
+    LARGEST_NUMBER,
+    NUMBER_PATTERN,
+    TRUTH_VALUES,
+    Bytes,
+    Flags,
+    Integers,
+    to_number,
+)
+
+_SPACES = " \u00a0\u202f"
+_CURRENCY = r"(?:[A-Z]{0,2}[$¢£¤¥₩₪€₱₴₹₺₽]|[A-Z]{3}(?= ))"
+_DIGITS = rf"[+-]?\.?[0-9](?:[0-9.,'{_SPACES}]*[0-9])?"
+_WITH_UNIT = re.compile(
+    rf"(?P<sign>[+-]?)(?P<before>{_CURRENCY})\s?(?P<after>{_DIGITS})"
+    rf"|(?P<number>{_DIGITS})(?P<unit>\s?(?:[%‰°]\w?|{_CURRENCY}|[^\W\d_]{{1,8}}(?:/\w+|[²³.])?))"
+)
+_MARKED = re.compile(_DIGITS + r"(?:[eE][+-]?[0-9]+)?")
+_PLAIN = re.compile(NUMBER_PATTERN)
+_PLUS, _MINUS, _POINT, _COMMA, _ZERO, _NINE, _E, _CAPITAL_E = b"+-.,09eE"
+
+
+class Style(NamedTuple):
+    """How a file marks its numbers."""
+
+    decimal: str = "."
+    thousands: str = ""
+
+    @property
+    def separator(self) -> str:
+        return f"[{_SPACES}]" if self.thousands == " " else re.escape(self.thousands)
+
+    @property
+    def grouped(self) -> str:
+        """The pattern of a number with its thousands set apart."""
+        return rf"^[+-]?[1-9][0-9]{{0,2}}(?:{self.separator}[0-9]{{3}})+(?:\{self.decimal}[0-9]*)?$"
+
+    def plain(self, text: str) -> str:
+        """`text` with a decimal point and no thousands separators."""
+        if self.thousands and re.match(self.grouped, text):
+            text = re.sub(self.separator, "", text)
+        return text if self.decimal == "." else text.translate({_POINT: ",", _COMMA: "."})
+
+    def reads(self, text: str) -> bool:
+        return is_plain(self.plain(text)) or text.lower() in TRUTH_VALUES
+
+
+STYLES = [Style(d, t) for t in ("", ",", ".", " ", "'") for d in ".," if d != t]
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """A cell's number and its unit, currency or percent sign; "" if it has none."""
+    if not (match := _WITH_UNIT.fullmatch(text)):
+        return text, ""
+    if match["before"]:
+        return match["sign"] + match["after"], match["before"]
+    return match["number"], match["unit"]
+
+
+def is_plain(text: str) -> bool:
+    return _PLAIN.fullmatch(text) is not None
+
+
+def are_plain(column: arrow.Array) -> bool:
+    """Whether a column of strings has plain numbers, and nothing else but empty cells."""
+    plain, is_empty = _plain_cells(column), np.diff(arrow.to_bytes(column)[1]) == 0
+    return bool(plain.any() and (plain | is_empty).all())
+
+
+def looks_like_number(text: str) -> bool:
+    return any(style.reads(text) for style in STYLES) if _MARKED.fullmatch(text) else False
+
+
+def settle_style(
+    cells: Counter[tuple[str, str]], source: Source, earlier: Style | None, file: str
+) -> Style:
+    """The style that reads most of the head's numbers, which are counted by column and text."""
+    allowed = [
+        style
+        for style in STYLES
+        if source.decimal in (None, style.decimal) and source.thousands in (None, style.thousands)
+    ]
+    counts = {s: sum(n for (_, text), n in cells.items() if s.reads(text)) for s in allowed}
+    best = [style for style in allowed if counts[style] == max(counts.values())]
+    if earlier and (same_mark := [s for s in best if s.decimal == earlier.decimal]):
+        return earlier if earlier in best else same_mark[0]
+    for column, text in cells if best[0] != Style() else ():
+        readings = {float(style.plain(text)) for style in best if style.reads(text)}
+        if len(readings) > 1:
+            raise UsageError(
+                f"{file}, column {quoted(column)}: {quoted(text)} could be "
+                f"{' or '.join(f'{value:g}' for value in sorted(readings))}.\n"
+                'Set source.decimal to "," for a decimal comma, or source.thousands to ",".'
+            )
+    return best[0]
+
+
+def in_range(columns: Iterable[arrow.Array]) -> bool:
+    """Whether float columns hold only nulls and numbers of a size that can be learnt."""
+    for column in columns:
+        values = arrow.stored_values(column, np.float64)
+        if not -LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER:
+            return False
+    return True
+
+
+def checked(column: arrow.Array) -> arrow.Array:
+    """Typed numbers as floats; or, if any is NaN or out of range, as text for `parse` to judge."""
+    floats = column.cast(pa.float64(), safe=False)
+    if not in_range([floats]):
+        floats = arrow.blank_out(floats, pc.is_nan(floats))
+        if (np.abs(arrow.to_floats(floats)) > LARGEST_NUMBER).any():
+            return floats.cast(pa.string())
+    return floats
+
+
+def parse(column: arrow.Array, style: Style, unit: str) -> tuple[arrow.Array, dict[int, str]]:
+    """A column of trimmed strings as floats, and what is wrong with the cells that are not."""
+    text = column
+    if unit:
+        text = pc.utf8_trim_whitespace(
+            pc.replace_substring(text, unit.strip(), "", max_replacements=1)
+        )
+    if style.thousands:
+        bare = pc.replace_substring_regex(text, style.separator, "")
+        text = pc.if_else(pc.match_substring_regex(text, style.grouped), bare, text)
+    data, bounds = arrow.to_bytes(text)
+    if style.decimal == ",":
+        data = np.where(data == _COMMA, _POINT, np.where(data == _POINT, _COMMA, data)).astype(
+            np.uint8
+        )
+    text = arrow.from_bytes(data, bounds)
+    plain = _plain_cells(text) & arrow.to_flags(column.is_valid())
+    values = arrow.to_floats(arrow.blank_out(text, arrow.from_numpy(~plain)))
+
+    # What is left is rare, or repeats: gaps, true and false, and the faults.
+    odd = np.flatnonzero((~plain & (np.diff(bounds) > 0)) | (np.abs(values) > LARGEST_NUMBER))
+    words, codes = arrow.distinct(text.take(arrow.from_numpy(odd)))
+    numbers = np.full(len(words), np.inf)
+    for code, word in enumerate(words):
+        try:
+            numbers[code] = to_number(word)
+        except ValueError:
+            continue
+    values[odd] = numbers[codes]
+    bad = np.flatnonzero(np.isinf(values))
+    values[bad] = np.nan
+    problems = {
+        row: f"{quoted(cell)} is {'larger than 1e100' if plain[row] else 'not a number'}"
+        for row, cell in zip(
+            bad.tolist(), column.take(arrow.from_numpy(bad)).to_pylist(), strict=True
+        )
+    }
+    return arrow.blank_out(arrow.from_numpy(values), arrow.from_numpy(np.isnan(values))), problems
+
+
+def _plain_cells(column: arrow.Array) -> Flags:
+    plain = np.empty(len(column), np.bool_)
+    _mark_plain(*arrow.to_bytes(column), plain)
+    return plain
+
+
+@compiled()
+def _mark_plain(text: Bytes, bounds: Integers, plain: Flags) -> None:
+    """Whether each cell fits NUMBER_PATTERN; a regular expression takes ten times as long."""
+    for cell in range(len(plain)):
+        stop = bounds[cell + 1]
+        start = _past_sign(text, bounds[cell], stop)
+        at = _past_digits(text, start, stop)
+        digits = at - start
+        if at < stop and text[at] == _POINT:
+            at = _past_digits(text, at + 1, stop)
+            digits = at - start - 1
+        if digits and at < stop and (text[at] == _E or text[at] == _CAPITAL_E):
+            start = _past_sign(text, at + 1, stop)
+            at = _past_digits(text, start, stop)
+            digits = at - start
+        plain[cell] = digits > 0 and at == stop
+
+
+@inlined
+def _past_sign(text: Bytes, at: int, stop: int) -> int:
+    return at + 1 if at < stop and (text[at] == _PLUS or text[at] == _MINUS) else at
+
+
+@inlined
+def _past_digits(text: Bytes, at: int, stop: int) -> int:
+    while at < stop and _ZERO <= text[at] <= _NINE:
+        at += 1
+    return at

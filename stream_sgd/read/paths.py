@@ -1,0 +1,64 @@
+"""Which files a path or a glob means, and in what order."""
+
+import glob
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+
+# What logrotate adds after a file's own extension: a count, or a date.
+_ROTATED = re.compile(
+    r"(?P<base>.+\.[a-z]\w*|[^.]+(?=[-.]\d{8}))"
+    r"(?:\.(?P<count>[1-9]\d{0,3}|0)|[-._](?P<date>\d{4}-?\d\d-?\d\d[-_T\d]*))",
+    re.IGNORECASE,
+)
+
+
+def compression_of(path: Path) -> str | None:
+    return COMPRESSIONS.get(path.suffix.lower())
+
+
+def _uncompressed_name(path: Path) -> str:
+    return path.stem if compression_of(path) else path.name
+
+
+def live_name(path: Path) -> Path:
+    """The name that a file had before it was rotated and compressed."""
+    name = _uncompressed_name(path)
+    rotated = _ROTATED.fullmatch(name)
+    return path.with_name(rotated["base"] if rotated else name)
+
+
+def natural_order(path: Path) -> tuple[Any, ...]:
+    """part-9 before part-10; feed.csv.2.gz, then feed.csv.1, then feed.csv."""
+    pieces = re.split(r"(\d+)", str(live_name(path)))
+    words = [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+    rotated = _ROTATED.fullmatch(_uncompressed_name(path))
+    age = (0, -int(rotated["count"] or 0), rotated["date"] or "") if rotated else (1, 0, "")
+    return words, age, str(path)
+
+
+def is_glob(pattern: str) -> bool:
+    """A path that exists is never a glob, whatever its name holds."""
+    return glob.escape(pattern) != pattern and not Path(pattern).exists()
+
+
+def matching(pattern: str, is_ours: Callable[[Path], bool]) -> list[Path]:
+    """The files that `pattern` names now, less the run's own."""
+    if not is_glob(pattern):
+        return [Path(pattern)] if Path(pattern).exists() else []
+    # The folders that exist are taken as they are written, so that only the rest is a pattern.
+    root = next(folder for folder in Path(pattern).parents if folder.is_dir())
+    names = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    paths = (root / name for name in names)
+    return sorted(
+        (path for path in paths if path.is_file() and not is_ours(path)), key=natural_order
+    )
+
+
+def rotations_of(path: Path) -> list[Path]:
+    """The files that `path` has been rotated to, oldest first."""
+    siblings = path.parent.glob(f"{glob.escape(path.name)}?*")
+    return sorted((other for other in siblings if live_name(other) == path), key=natural_order)

@@ -1,0 +1,273 @@
+"""One input's bytes, cut into pieces of whole records that any thread can parse."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from stream_sgd.errors import UsageError
+from stream_sgd.read import records
+from stream_sgd.read.layout import Layout, Raw
+from stream_sgd.read.paths import live_name
+from stream_sgd.read.positions import Position
+from stream_sgd.read.records import LONGEST_RECORD, ORPHANED, OVERLONG, Records
+from stream_sgd.read.settings import Format
+from stream_sgd.read.settle import HEAD_ROWS, Settler
+from stream_sgd.read.streams import File, Pipe
+
+BLOCK_BYTES = 1 << 20
+BLOCK_BYTES_PER_COLUMN = 1 << 15  # Each column has a fixed cost in each block.
+LARGEST_BLOCK = LARGEST_HEAD = 16 << 20
+HEAD_LINES = HEAD_ROWS + 100
+
+_EXTENSIONS: dict[str, Format] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".libsvm": "libsvm",
+    ".svm": "libsvm",
+}
+_NOT_TEXT = {
+    (b"\xff\xfe", b"\xfe\xff"): "is UTF-16. Set source.encoding to utf-16.",
+    (b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd"): (
+        "is compressed. Unpack it on the way in, or give the file its extension: .gz, .bz2 or .zst."
+    ),
+    (b"PAR1", b"PK\x03\x04"): "is Parquet or a workbook, which must be a plain file on disk.",
+}
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Input:
+    """A file or pipe that is being read. Its layout grows as columns get their first values."""
+
+    settler: Settler
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Piece:
+    input: Input
+    parse: Callable[[Layout], Raw]
+    lines_before: int
+    position: Position | None
+    position_before: Callable[[int], Position | None]  # By line, from 1.
+    provisional: bool = False
+    read_at: float = field(default_factory=time.monotonic)
+
+
+def reader_of(layout: Layout) -> ModuleType:
+    """The module with a text format's `read_head` and `parse`."""
+    return import_module(f"stream_sgd.read.{layout.format.replace('excel', 'csv')}")
+
+
+class Feed:
+    """Frames one stream. Call `open` until it is true, and `pieces` whenever there may be more."""
+
+    def __init__(self, stream: File | Pipe, settler: Settler, start: Position) -> None:
+        self.stream, self.position, self._settler = stream, start, settler
+        self.input: Input | None = None
+        self._buffer = b""
+        self._doomed: Records | None = None  # A bad line that is being passed over.
+        self._before_doomed = start
+        self._is_mid_line = False
+
+    @property
+    def has_half_a_line(self) -> bool:
+        return bool(self._buffer.strip() or self._doomed)
+
+    def fill_head(self) -> bool:
+        """Read what there is of the head, and say whether that is all of it."""
+        while len(self._buffer) < LARGEST_HEAD and records.count_lines(self._buffer) <= HEAD_LINES:
+            if not self._fill(max(len(self._buffer), 1 << 18)):
+                return False
+        return True
+
+    def open(self, final: bool) -> bool:
+        """Settle the layout from what has been read, unless more must come first."""
+        starts = records.line_starts(self._buffer)
+        is_whole = final and len(starts) <= HEAD_LINES + 1 and len(self._buffer) < LARGEST_HEAD
+        head = self._buffer if is_whole else self._buffer[: starts[: HEAD_LINES + 1][-1]]
+        self._check_text(head)
+        reader = reader_of(shell := Layout(self._format(head), ()))
+        found = reader.read_head(head, final, self._settler) if head.strip() else None
+        if found is None:
+            if len(self._buffer) >= LARGEST_HEAD or len(starts) > HEAD_LINES:
+                raise UsageError(
+                    f"{self.stream.name} has no table in its first {HEAD_LINES:,} lines or "
+                    f"{LARGEST_HEAD >> 20} MB. A line may have {LONGEST_RECORD >> 20} MB at most."
+                )
+            return False
+        layout = self._settler.choose_columns(replace(found.layout, format=shell.format))
+        start, length = found.first_row
+        scanned = records.scan(head[start:], layout.framing, is_whole)
+        rows = scanned._replace(table=scanned.table[:HEAD_ROWS])
+        first = next((name for name in layout.names if name), None)
+        raw = reader.parse(head[start:], rows, replace(layout, totals_in=first))
+        layout = self._settler.settle(layout, raw, is_whole and len(scanned.table) <= HEAD_ROWS)
+        self.input = Input(self._settler, layout)
+        first_row = self.position.offset + start, max(length, 1)
+        self.position = replace(self.position, first_row=first_row)
+        self._take(start)
+        return True
+
+    def resume(self, position: Position, layout: Layout | None = None) -> None:
+        """Go on from a position in this file; under `layout`, if it was never opened."""
+        assert isinstance(self.stream, File) and isinstance(position.tail, bytes)
+        if layout and not self.input:
+            self.input = Input(self._settler, layout)
+        self.stream.seek(position.offset)
+        self.position, self._buffer = position, b""
+        self._is_mid_line = position.tail[-1:] not in b"\n"
+
+    def pieces(self, keep_reading: Callable[[], bool] = lambda: True) -> Iterator[Piece]:
+        """Every complete record that is there now."""
+        assert self.input is not None
+        for_columns = BLOCK_BYTES_PER_COLUMN * len(self.input.layout.names)
+        size = min(max(BLOCK_BYTES, for_columns), LARGEST_BLOCK)
+        while True:
+            while piece := self._cut():
+                yield piece
+            if not keep_reading() or not self._fill(size):
+                return
+
+    def last_piece(self, provisional: bool) -> Piece:
+        """What is left when the input has ended: a line with no line end, or nothing."""
+        assert self.input is not None
+        if self._doomed:
+            self._take(len(self._buffer))
+            return self._end_doomed_line(provisional)
+        scanned = records.scan(self._buffer, self.input.layout.framing)
+        return self._piece(len(self._buffer), scanned, provisional and len(scanned.table) > 0)
+
+    def cut_off_line(self) -> Piece:
+        """Half a line that a pipe will not get to finish, as a bad row."""
+        self._doom(records.CUT_OFF)
+        return self.last_piece(provisional=False)
+
+    def finish_line(self, seconds: float) -> None:
+        """Read a pipe's current line to its end and no further, if it comes soon."""
+        assert isinstance(self.stream, Pipe)
+        while self._buffer[-1:] not in b"\n" and self.stream.wait(seconds) and self._fill(1):
+            pass
+
+    def _fill(self, size: int) -> bool:
+        data = self.stream.read(size)
+        self._buffer += data
+        if self._buffer.startswith(b"\0"):
+            if not (isinstance(self.position.tail, bytes) and self.position.tail.endswith(b"\0")):
+                log.warning(f"{self.stream.name}: skipping NUL bytes, as a truncation leaves them.")
+            self._take(len(self._buffer) - len(self._buffer.lstrip(b"\0")))
+        return bool(data)
+
+    def _take(self, length: int) -> bytes:
+        data, self._buffer = self._buffer[:length], self._buffer[length:]
+        self.position = self.position.after(data)
+        return data
+
+    def _cut(self) -> Piece | None:
+        assert self.input is not None
+        if self._is_mid_line and self._buffer:
+            self._is_mid_line = False
+            if line_end := _LINE_END.match(self._buffer):
+                self._take(line_end.end())
+            elif self.position.tail[-1:] not in (b"\r", b"\0"):
+                self._doom(ORPHANED)
+        if self._doomed:
+            line_end = _LINE_END.search(self._buffer)
+            self._take(line_end.end() if line_end else len(self._buffer))
+            self._is_mid_line = bool(line_end and line_end[0] == b"\r")
+            return self._end_doomed_line(provisional=False) if line_end else None
+
+        buffer, framing, scanned = self._buffer, self.input.layout.framing, None
+        if (framing.quoting and b'"' in buffer) or not _has_short_lines(buffer):
+            scanned = records.scan(buffer, framing, final=False)
+            length = scanned.length
+        else:
+            length = buffer.rfind(b"\n") + 1
+            length = max(length, buffer.rfind(b"\r", length, -1) + 1)
+        if length:
+            return self._piece(length, scanned)
+        if len(buffer) > LONGEST_RECORD and not _LINE_END.search(buffer, 0, LONGEST_RECORD + 1):
+            self._doom(OVERLONG)
+            return self._cut()
+        return None
+
+    def _piece(self, length: int, scanned: Records | None, provisional: bool = False) -> Piece:
+        start = self.position
+        return self._piece_since(start, self._take(length), scanned, provisional)
+
+    def _doom(self, status: int) -> None:
+        self._doomed, self._before_doomed = (
+            records.one_bad_line(self._buffer, status),
+            self.position,
+        )
+
+    def _end_doomed_line(self, provisional: bool) -> Piece:
+        scanned, self._doomed = self._doomed, None
+        return self._piece_since(self._before_doomed, b"", scanned, provisional)
+
+    def _piece_since(
+        self, start: Position, data: bytes, scanned: Records | None, provisional: bool
+    ) -> Piece:
+        assert self.input is not None
+        parse = partial(reader_of(self.input.layout).parse, data, scanned)
+        if isinstance(self.stream, Pipe) or self.position.offset < sum(self.position.first_row) - 1:
+            return Piece(self.input, parse, start.line, None, lambda _: None, provisional)
+        self.position = replace(self.position, modified=self.stream.stat().st_mtime)
+        starts, known = cache(lambda: records.line_starts(data)), [start]
+
+        def position_before(line: int) -> Position | None:
+            # Cuts come in order, so each goes on from the last.
+            last = known[0] if known[0].line < line else start
+            known[0] = last.after(
+                data[last.offset - start.offset : starts()[line - 1 - start.line]]
+            )
+            return known[0] if known[0].rungs or known[0].offset > start.first_row[0] else None
+
+        return Piece(self.input, parse, start.line, self.position, position_before, provisional)
+
+    def _format(self, head: bytes) -> Format:
+        from stream_sgd.read.libsvm import FIRST_LINE
+
+        if isinstance(self.stream, File) and self.stream.is_workbook:
+            return "excel"
+        by_name = _EXTENSIONS.get(live_name(Path(self.stream.name)).suffix.lower())
+        if given := self._settler.source.format or by_name:
+            return given
+        if head.removeprefix("\ufeff".encode()).lstrip().startswith(b"{"):
+            return "jsonl"
+        return "libsvm" if FIRST_LINE.match(head) else "csv"
+
+    def _check_text(self, head: bytes) -> None:
+        name, source = self.stream.name, self._settler.source
+        for magic, advice in _NOT_TEXT.items():
+            if head.startswith(magic):
+                raise UsageError(f"{name} {advice}")
+        if source.format in ("excel", "parquet") and isinstance(self.stream, Pipe):
+            raise UsageError(f"source.format: {source.format} must be a file on disk, not a pipe.")
+        lines = [] if head.isascii() else head.splitlines()
+        wrong = [
+            n for n, line in enumerate(lines, 1) if line.decode(errors="replace").encode() != line
+        ]
+        if b"\0" in head[:2]:
+            wrong = [1]
+        if len(wrong) > 1 or wrong == [1]:  # One such row alone is a bad row.
+            raise UsageError(
+                f"{name}, line {wrong[0]}: the text is not {source.encoding}.\nName its encoding "
+                "with source.encoding: cp1252 for a Western European spreadsheet, or utf-16."
+            )
+
+
+def _has_short_lines(data: bytes) -> bool:
+    """A quick look that no line is near the limit: each stretch of half of it has a line end."""
+    half = LONGEST_RECORD // 2
+    return all(_LINE_END.search(data, at, at + half) for at in range(0, len(data) - half + 1, half))

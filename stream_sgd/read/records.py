@@ -1,0 +1,220 @@
+"""The one scanner that frames records and counts their lines.
+
+A quote opens only at a field's start, and closes only before a separator or a line end. A record
+that breaks this, or runs too long, costs its first line: the scan goes on from the next.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_sgd import arrow
+from stream_sgd.compiled import compiled, inlined
+from stream_sgd.values import Bytes, Flags, Integers
+
+LONGEST_RECORD = 4 << 20
+SHOWN_BYTES = 10_000  # Of a bad row's text.
+
+GOOD, BLANK, RAGGED, STRAY_QUOTE, OVERLONG, ORPHANED, CUT_OFF, UNFINISHED = range(8)
+COLUMNS = 6
+START, END, LINE, FIELDS, STATUS, TIDY_END = range(COLUMNS)
+
+_LF, _CR, _QUOTE, _SPACE = b'\n\r" '
+_BOM = tuple("\ufeff".encode())
+
+
+class Framing(NamedTuple):
+    """How records are laid out. With no delimiter, each line is a record of one field."""
+
+    delimiter: str = ""
+    quoting: bool = False
+    width: int = 0  # The fields that a record must have; 0 for any number.
+    widest: int = 0  # Those past `width` are dropped. Past this, they must be empty.
+
+
+class Records(NamedTuple):
+    """The complete records at the start of `data`."""
+
+    data: bytes
+    table: Integers  # A row for each record that is not blank. LINE counts from 0.
+    tidy: Bytes  # The good records, each with one LF, `width` fields and no space before a quote.
+    length: int  # The bytes that were framed.
+
+    def text(self, record: int) -> str:
+        start, end = self.table[record, [START, END]]
+        return self.data[start : min(end, start + SHOWN_BYTES)].decode(errors="backslashreplace")
+
+    def as_array(self) -> arrow.Array:
+        """Each record's tidy bytes: none for a bad one. They may not be valid UTF-8."""
+        return arrow.from_bytes(self.tidy, np.append(0, self.table[:, TIDY_END]))
+
+    def problems(self, width: int) -> dict[int, str]:
+        reasons = {
+            STRAY_QUOTE: "a quote opens a field and does not close it",
+            OVERLONG: f"the line is longer than {LONGEST_RECORD >> 20} MB",
+            ORPHANED: "this is the rest of a line that was read before it was complete",
+            CUT_OFF: "the run was stopped before the rest of this line came",
+        }
+        bad = np.flatnonzero(self.table[:, STATUS] != GOOD)
+        return {
+            record: reasons.get(status, f"{fields} fields where {width} are expected")
+            for record, (fields, status) in zip(
+                bad.tolist(), self.table[bad][:, [FIELDS, STATUS]].tolist(), strict=True
+            )
+        }
+
+
+def one_bad_line(start: bytes, status: int) -> Records:
+    """A line that was passed over without being held in memory."""
+    start = start[:SHOWN_BYTES]
+    table = np.array([[0, len(start), 0, 0, status, 0]])
+    return Records(start, table, np.zeros(0, np.uint8), len(start))
+
+
+def line_ends(data: bytes) -> Flags:
+    """Whether each byte is the last of a line end: LF, CRLF or CR."""
+    codes = np.frombuffer(data, np.uint8)
+    ends: Flags = codes == _LF
+    if b"\r" in data:
+        returns = codes == _CR
+        returns[:-1] &= ~ends[1:]
+        ends |= returns
+    return ends
+
+
+def count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(line_ends(data)))
+
+
+def line_starts(data: bytes) -> Integers:
+    return np.append(0, np.flatnonzero(line_ends(data)) + 1)
+
+
+def scan(data: bytes, framing: Framing, final: bool = True) -> Records:
+    """Frame `data`. Unless it is `final`, a record that more bytes could change is left out."""
+    table = np.empty((count_lines(data) + 1, COLUMNS), np.int64)
+    tidy = np.empty(len(data) + 1, np.uint8)
+    delimiter = ord(framing.delimiter) if framing.delimiter else -1
+    shape = delimiter, _QUOTE if framing.quoting else -1, framing.width, framing.widest
+    count, length = _scan(np.frombuffer(data, np.uint8), shape, final, table, tidy)
+    return Records(data, table[:count], tidy[: table[count - 1, TIDY_END] if count else 0], length)
+
+
+@compiled()
+def _scan(
+    data: Bytes, shape: tuple[int, int, int, int], final: bool, table: Integers, tidy: Bytes
+) -> tuple[int, int]:
+    count = start = line = written = 0
+    while start < len(data):
+        first = _past_padding(data, start)
+        status, end, fields, tidy_end, has_breaks = _record(data, first, shape, tidy, written)
+        is_one_line = status <= RAGGED and not has_breaks and end - first <= LONGEST_RECORD
+        first_end = end if is_one_line else _line_end(data, first, len(data))
+        if first_end - first > LONGEST_RECORD:
+            status = OVERLONG
+        elif end - first > LONGEST_RECORD or (status == UNFINISHED and final):
+            status = STRAY_QUOTE
+        elif status == RAGGED and end > first_end:
+            status = STRAY_QUOTE if end < len(data) or final else UNFINISHED
+        if status == STRAY_QUOTE or status == OVERLONG:
+            end = first_end
+        # At the very end, even a CR may be only half of a line end.
+        is_open = end == len(data) or (end == len(data) - 1 and data[end] == _CR)
+        if status == UNFINISHED or (is_open and not final):
+            break
+        if status != BLANK:
+            written = tidy_end if status == GOOD else written
+            table[count, START], table[count, END], table[count, LINE] = first, end, line
+            table[count, FIELDS], table[count, STATUS] = fields, status
+            table[count, TIDY_END] = written
+            count += 1
+        while first_end < end:
+            line += 1
+            first_end = _line_end(data, _next_line(data, first_end), end)
+        start, line = _next_line(data, end), line + 1
+    return count, start
+
+
+@inlined
+def _record(
+    data: Bytes, at: int, shape: tuple[int, int, int, int], tidy: Bytes, written: int
+) -> tuple[int, int, int, int, bool]:
+    """Copy one record. Returns its status, end and fields, the copy's end, and if it has breaks."""
+    delimiter, quote, width, widest = shape
+    stop = min(len(data), at + LONGEST_RECORD + 1)
+    fields = filled = 0  # `filled` is the last field, from 1, that holds something.
+    kept, is_blank, has_breaks = written, True, False
+    while True:
+        fields += 1
+        while at < stop and data[at] == _SPACE and delimiter != _SPACE:
+            at += 1
+        if at < stop and data[at] == quote:
+            opening, at = at, _closing_quote(data, at + 1, stop)
+            if at == stop:
+                return UNFINISHED, at, fields, written, has_breaks
+            for place in range(opening, at + 1):
+                tidy[written] = data[place]
+                has_breaks |= _ends_field(data[place], _LF)
+                written += 1
+            filled = fields if at > opening + 1 else filled
+            at += 1
+            while at < stop and data[at] == _SPACE and delimiter != _SPACE:
+                at += 1
+            if at < stop and not _ends_field(data[at], delimiter):
+                return STRAY_QUOTE, at, fields, written, has_breaks
+        while at < stop and not _ends_field(data[at], delimiter):
+            tidy[written] = data[at]
+            filled = fields if data[at] > _SPACE else filled
+            at, written = at + 1, written + 1
+        if fields <= width or not width:
+            kept, is_blank = written, filled == 0
+        if width and filled > widest and has_breaks:
+            return (
+                RAGGED,
+                at,
+                fields,
+                written,
+                has_breaks,
+            )  # Do not follow a stray quote through the file.
+        if at == stop or data[at] != delimiter:
+            break
+        tidy[written] = delimiter
+        at, written = at + 1, written + 1
+    tidy[kept] = _LF
+    is_ragged = width > 0 and (fields < width or filled > widest)
+    status = BLANK if is_blank and filled <= widest else RAGGED if is_ragged else GOOD
+    return status, at, fields, kept + 1, has_breaks
+
+
+@inlined
+def _ends_field(byte: int, delimiter: int) -> bool:
+    return byte == delimiter or byte == _LF or byte == _CR
+
+
+@inlined
+def _closing_quote(data: Bytes, at: int, stop: int) -> int:
+    while at < stop and (data[at] != _QUOTE or (at + 1 < stop and data[at + 1] == _QUOTE)):
+        at += 2 if data[at] == _QUOTE else 1
+    return at
+
+
+@inlined
+def _past_padding(data: Bytes, at: int) -> int:
+    """Past the NULs that a truncated file can start with, and past a byte order mark."""
+    while at < len(data) and data[at] == 0:
+        at += 1
+    has_mark = at + 2 < len(data) and (data[at], data[at + 1], data[at + 2]) == _BOM
+    return at + len(_BOM) if has_mark else at
+
+
+@inlined
+def _line_end(data: Bytes, at: int, stop: int) -> int:
+    while at < stop and data[at] != _LF and data[at] != _CR:
+        at += 1
+    return at
+
+
+@inlined
+def _next_line(data: Bytes, end: int) -> int:
+    is_crlf = end + 1 < len(data) and data[end] == _CR and data[end + 1] == _LF
+    return min(end + 1 + is_crlf, len(data))

@@ -1,0 +1,74 @@
+"""What a reader is told: where the rows are, and what their columns are for."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from stream_sgd.errors import SettingError, quoted
+from stream_sgd.features import Features, Kind
+from stream_sgd.values import Task
+
+Format: TypeAlias = Literal["csv", "jsonl", "libsvm", "excel", "parquet"]
+
+STDIN = "-"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """The `source` section of a pipeline. What is None is settled from the input's head."""
+
+    path: str | None = None
+    format: Format | None = None
+    follow: bool = False
+    columns: Sequence[str] | None = None
+    encoding: str = "utf-8"
+    max_bad_rows: float = 0.1
+    delimiter: str | None = None
+    quoting: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    thousands: Literal["", ",", ".", " ", "'"] | None = None
+    day_first: bool | None = None
+    skip_rows: int | None = None
+    na_values: Sequence[str] = ()
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            b"".decode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise SettingError(
+                "source.encoding",
+                f"{quoted(self.encoding)} is not a codec, as cp1252 and utf-16 are.",
+            ) from None
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (
+            len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'
+        ):
+            raise SettingError("source.delimiter", 'must be one character, such as ";" or "\\t".')
+        if not 0 <= self.max_bad_rows <= 1:
+            raise SettingError("source.max_bad_rows", "is a share, from 0 to 1.")
+        if self.decimal is not None and self.decimal == self.thousands:
+            raise SettingError("source.thousands", "must differ from source.decimal.")
+        if (self.skip_rows or 0) < 0:
+            raise SettingError("source.skip_rows", "must be 0 or more.")
+
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """What the columns are for."""
+
+    task: Task | None = None  # If None, the head says whether the target holds numbers.
+    target: str | None = None
+    id: str | None = None
+    weight: str | None = None
+    classes: Sequence[str] | None = None
+    features: Features = field(default_factory=Features)
+    needed: Mapping[str, Kind] = field(default_factory=dict)  # The columns that a model uses.
+    predicting: bool = False  # Then only the id and the needed columns are read.
+    sparse: bool = False  # The model's numbers are then not among its columns, so all are read.
