@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -49,6 +50,15 @@ def writing(path: Path | str) -> Iterator[None]:
             f"Cannot write {path}: {error.strerror or error}.\n"
             "Mend that and run again: the run goes on from its last checkpoint."
         ) from error
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Refuse to go on without the libraries of an optional part of the package."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise UsageError(
+            f"This needs the {extra} extra, and {missing[0]} is missing. "
+            f"Install stream-sgd again as stream-sgd[{extra}]."
+        )
 
 
 def quoted(text: object, longest: int = 60) -> str:

@@ -11,7 +11,9 @@ import click
 from stream_sgd.cli.init import init
 from stream_sgd.cli.inspect import inspect
 from stream_sgd.cli.predict import predict
+from stream_sgd.cli.report import report
 from stream_sgd.cli.run import run
+from stream_sgd.cli.serve import serve
 from stream_sgd.cli.terminal import printable
 from stream_sgd.errors import StreamSGDError
 
@@ -29,7 +31,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[run, predict, inspect, init],
+    commands=[run, predict, inspect, report, serve, init],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="stream-sgd")

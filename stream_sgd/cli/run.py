@@ -1,10 +1,11 @@
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from stream_sgd.cli.terminal import json_option, print_json, set_option, show_notices
 from stream_sgd.errors import UsageError
-from stream_sgd.pipeline.signals import stop_on_signals
+from stream_sgd.pipeline.signals import stop_on_signals, wait_for
 
 
 @click.command()
@@ -17,6 +18,8 @@ from stream_sgd.pipeline.signals import stop_on_signals
 @click.option("--as-new", is_flag=True, help="Learn an edited or replaced file as new rows.")
 @json_option
 @click.option("--quiet", is_flag=True, help="Show warnings and errors, but no progress or summary.")
+@click.option("--serve", metavar="[HOST:]PORT", help="Serve scores and a live page, until stopped.")
+@click.option("--cluster", metavar="ADDRESS|local", help="Learn on a Dask cluster.")
 def run(
     pipeline: Path,
     source: str | None,
@@ -27,6 +30,8 @@ def run(
     as_new: bool,
     as_json: bool,
     quiet: bool,
+    serve: str | None,
+    cluster: str | None,
 ) -> None:
     """Learn from a pipeline's source, going on from the last checkpoint.
 
@@ -49,11 +54,19 @@ def run(
         from stream_sgd.cli.progress import show_progress
         from stream_sgd.pipeline.runner import Run
 
-        with Run(settings, fresh, as_new, stop) as running, show_progress(running, quiet):
-            summary = running.to_the_end()
-        if as_json:
-            print_json(summary)
-        elif not quiet:
-            from stream_sgd.cli.summary import print_summary
+        with Run(settings, fresh, as_new, stop) as running, ExitStack() as server:
+            if serve:
+                from stream_sgd.web.server import serving
+                from stream_sgd.web.subject import LiveRun
 
-            print_summary(running, summary)
+                server.enter_context(serving(LiveRun(running), serve))
+            with show_progress(running, quiet):
+                summary = running.to_the_end(cluster)
+            if as_json:
+                print_json(summary)
+            elif not quiet:
+                from stream_sgd.cli.summary import print_summary
+
+                print_summary(running, summary)
+            if serve:
+                wait_for(stop)

@@ -106,7 +106,8 @@ class Encoder:
     ) -> Floats:
         """`Vocabulary.find`, and room in the weights for the words that it adds."""
         memory, vocabulary = self.memory, self.vocabulary
-        marks = vocabulary.find(cells, numbers, learnt, memory.first_word_slot, offsets, marks)
+        vocabulary.stand_at(memory.rows_ever, memory.first_word_slot)
+        marks = vocabulary.find(cells, numbers, learnt, offsets, marks)
         memory.fit_vocabulary(vocabulary.size, 2 * vocabulary.limit)
         return marks
 

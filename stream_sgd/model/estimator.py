@@ -225,6 +225,12 @@ class Estimator(Settings):
             "encoder": self._encoder.snapshot(),
         }
 
+    @property
+    def parts(self) -> tuple[Memory, Encoder]:
+        """For `merge`, which works below the estimator's own interface."""
+        self._packer.forget()
+        return self._memory, self._encoder
+
     def arguments(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON keeps."""
         arguments = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -88,7 +88,8 @@ def _numbers(series: Any) -> Floats:
                 to_number(extreme)
         return numbers
     codes, values = pd.factorize(series)
-    return np.take(np.array([*map(to_number, values), np.nan]), codes)
+    numbers = np.array([*map(to_number, values), np.nan])[codes]
+    return numbers
 
 
 def _to_column(series: Any, kind: Kind) -> arrow.Array:

@@ -270,3 +270,17 @@ def find_marks(
         offsets[i + 1] = end
         store.sizes[ROWS] += learning
     return len(learnt)
+
+
+@compiled()
+def copy_words(store: Store, other: Store, numbers: Integers) -> None:
+    """Find or add each of another vocabulary's named words."""
+    for word in range(len(numbers)):
+        place = place_of(store.table, other.keys[word])
+        if store.table[place, 0]:
+            numbers[word] = store.table[place, 1]
+            continue
+        numbers[word] = admit(store, other.keys[word], True)
+        if numbers[word] < store.sizes[LIMIT]:
+            for at in range(other.name_bounds[word], other.name_bounds[word + 1]):
+                spell(store, other.names[at])

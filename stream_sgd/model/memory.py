@@ -45,7 +45,7 @@ class Memory:
     """All that the row step works in. `kernel.state` describes the arrays."""
 
     def __init__(self, settings: dict[str, Any], task: Task, interactions: bool) -> None:
-        self.learner = np.zeros(1, state.LEARNER)
+        self.learner = aligned_zeros(state.LEARNER.itemsize // 8).view(state.LEARNER)
         self.record = self.learner[0]
         self.is_auto = settings["learning_rate"] == "auto"
         l1_share = {"l1": 1.0, "elasticnet": settings["l1_ratio"]}.get(settings["penalty"], 0.0)
@@ -85,9 +85,15 @@ class Memory:
         """Where the vocabulary's slots begin."""
         return 1 + 2 * self.numbers
 
+    @property
+    def rows_ever(self) -> int:
+        """The rows learnt, with those of a model that this one was warm-started from."""
+        return int(self.tallies[state.INTERCEPT, state.MARK_SQUARES])
+
     def fit_row(self, marks: int) -> None:
         """Make `row` wide enough for this many marks, and every flag."""
-        width = max(2 * self.numbers + marks + 1, WIDTH * self.weights.shape[1]) + WIDTH
+        entries, margins = 2 * self.numbers + marks + 1, WIDTH * self.weights.shape[1]
+        width = max(entries, margins, state.MOST_WHITENED) + WIDTH
         if width > self.row.shape[1]:
             self.row = enlarged(self.row, state.ROW_FIELDS, whole_vectors(width * 3 // 2))
 
@@ -117,7 +123,7 @@ class Memory:
             # A softmax of -m/2 and m/2 is the sigmoid of m; one-vs-all would have learnt -m and m.
             is_softmax = self.is_auto and self.record["loss"] == losses.LOG_LOSS
             self.weights[:, 1] = self.weights[:, 0] * (0.5 if is_softmax else 1.0)
-            self.weights[:, 0] = -self.weights[:, 1]
+            self.weights[:, 0] = 0.0 - self.weights[:, 1]  # Unused slots stay +0.0.
         self.record["class_weights"][known] = class_weight
         self.record["classes"] = known + 1
         self.fit_row(0)
@@ -158,6 +164,8 @@ class Memory:
         weights = np.zeros((*voted.shape, self.weights.shape[2]))
         weights[:, :, : WIDTH if self.is_auto else 1] = voted[:, :, np.newaxis]
         self._adopt(weights, other.tallies[: len(voted)], other.scaler[:, : other.numbers])
+        for name in "correlations", "samples", "ranked":
+            self.record[name] = other.record[name]
         self.record["warm"] = other.record["rows"] > 0 or other.record["warm"]
 
     def _adopt(self, weights: Floats, tallies: Floats, scaler: Floats) -> None:

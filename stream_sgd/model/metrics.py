@@ -1,6 +1,7 @@
 """Running metrics: a run's scoreboard, and `R2` and `Accuracy` for a loop of one's own."""
 
 from abc import ABC, abstractmethod
+from copy import deepcopy
 from math import nan
 from typing import Any, ClassVar
 
@@ -30,7 +31,7 @@ class Scoreboard:
         self.overall, self.baseline = new_tally(task, probabilities), new_tally(task, probabilities)
         self.rows = 0
         self.drift = DriftWatch()
-        # The totals of both tallies after every `stride` rows. When it is full, the stride doubles.
+        # A `point` after every `stride` rows. When it is full, the stride doubles.
         self.curve: list[list[float]] = []
         self.stride = FIRST_STRIDE
         self._latest = [Scored(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros((0, 0)))]
@@ -41,10 +42,7 @@ class Scoreboard:
         if not counted.all():
             scored = scored.rows(counted)
         self.drift.add(scored, self.rows)
-        self._latest.append(latest := scored.rows(np.s_[-self.window :]))
-        self._latest_rows += max(len(latest.actual), 1)
-        if self._latest_rows > 2 * self.window:
-            self.recent_rows()
+        self.remember(scored)
         while len(scored.actual):
             room = self.stride - self.rows % self.stride
             part, scored = scored.rows(np.s_[:room]), scored.rows(np.s_[room:])
@@ -52,9 +50,28 @@ class Scoreboard:
             self.baseline.add_baseline(part)
             self.rows += len(part.actual)
             if self.rows % self.stride == 0:
-                self.curve.append([*self.overall.totals(), *self.baseline.totals()])
-            if len(self.curve) == MOST_POINTS:
-                self.curve, self.stride = self.curve[1::2], 2 * self.stride
+                self.add_point()
+
+    def remember(self, scored: Scored) -> None:
+        """Keep some rows among the recent ones."""
+        self._latest.append(latest := scored.rows(np.s_[-self.window :]))
+        self._latest_rows += max(len(latest.actual), 1)
+        if self._latest_rows > 2 * self.window:
+            self.recent_rows()
+
+    def for_shard(self) -> "Scoreboard":
+        """An empty scoreboard whose baseline goes on from this one's."""
+        board = Scoreboard(self.task, self.probabilities, self.window)
+        board.baseline = deepcopy(self.baseline)
+        return board
+
+    def point(self) -> list[float]:
+        return [self.rows, *self.overall.totals(), *self.baseline.totals()]
+
+    def add_point(self) -> None:
+        self.curve.append(self.point())
+        if len(self.curve) == MOST_POINTS:
+            self.curve, self.stride = self.curve[1::2], 2 * self.stride
 
     def recent_rows(self) -> Scored:
         """The last `window` rows that were scored."""

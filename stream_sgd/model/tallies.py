@@ -44,6 +44,11 @@ class Scored(NamedTuple):
         return Scored(actual, weights, predictions, scores)
 
 
+def odds_of_bins() -> Floats:
+    """The odds in the middle of each bin."""
+    return ((2 * (_FIRST_BIN + np.arange(BINS)) + 1) << (51 - ODDS_BITS)).view(np.float64)
+
+
 def ratio(numerator: float, denominator: float) -> float | None:
     return float(numerator / denominator) if denominator > 0 else None
 
@@ -93,13 +98,16 @@ class ClassTally:
         self.confusion = np.zeros((0, 0))  # By actual and predicted class.
         self.odds = np.zeros((0, 2, BINS))  # By class, whether the row was of it, and bin.
 
-    def add(self, scored: Scored) -> None:
-        if (more := scored.scores.shape[1] - len(self.support)) > 0:
+    def make_room(self, classes: int) -> None:
+        if (more := classes - len(self.support)) > 0:
             self.support, self.confusion = (
                 np.pad(a, (0, more)) for a in (self.support, self.confusion)
             )
             if self.probabilities:
                 self.odds = np.pad(self.odds, ((0, more), (0, 0), (0, 0)))
+
+    def add(self, scored: Scored) -> None:
+        self.make_room(scored.scores.shape[1])
         _add_classes(self.sums, self.support, self.confusion, self.odds, *scored)
 
     def add_baseline(self, scored: Scored) -> None:

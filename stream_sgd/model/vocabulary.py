@@ -102,17 +102,20 @@ class Vocabulary:
             sightings = lengthened(self.store.sightings, compiled.SIGHTINGS)
             self.store = self.store._replace(sightings=sightings)
 
+    def stand_at(self, rows: int, first_slot: int) -> None:
+        """Say how many rows the model has learnt, and where its words' slots now begin."""
+        self.store.sizes[ROWS], self.store.sizes[FIRST_SLOT] = rows, first_slot
+
     def find(
         self,
         cells: Cells,
         numbers: Floats,
         learnt: Flags,
-        first_slot: int,
         offsets: Integers,
         marks: Floats,
     ) -> Floats:
         """Fill in `offsets` and `marks` from `offsets[0]` on. Returns `marks`, or a wider copy."""
-        self.store.sizes[FIRST_SLOT], row = first_slot, 0
+        row = 0
         while True:
             arguments = self.store, self.plan, cells, numbers, learnt, row, self._longest_name
             self._find = self._find or specialised(compiled.find_marks, *arguments, offsets, marks)
@@ -161,6 +164,24 @@ class Vocabulary:
             for word, start, stop in spans
         ]
 
+    def take_words(self, other: "Vocabulary") -> Integers:
+        """Add another's words. Returns the number here of each of its slots, or -1 for none."""
+        theirs, count = other.store, other.named
+        self._make_room(count, name_bytes=int(theirs.name_bounds[count]))
+        numbers = np.empty(other.size, np.int64)
+        compiled.copy_words(self.store, theirs, numbers[:count])
+        numbers[count:] = np.arange(count, other.size)
+        self.store.sizes[OVERFLOWED] |= theirs.sizes[OVERFLOWED]
+        return numbers
+
+    def novelty(self) -> dict[int, int]:
+        """For each field, by seed, how many of its values were new."""
+        self._note_novelty()
+        return dict(self._novel)
+
+    def set_novelty(self, counts: dict[int, int]) -> None:
+        self.plan.fields["novel"] = [counts.get(field.seed, 0) for field in self.fields]
+
     def snapshot(self) -> Tree:
         self._note_novelty()
         store, named = self.store, self.named
@@ -171,7 +192,6 @@ class Vocabulary:
             "sightings": store.sightings,
             "novel": sorted(self._novel.items()),
             "overflowed": int(store.sizes[OVERFLOWED]),
-            "rows": int(store.sizes[ROWS]),
         }
 
     def restore(self, saved: Tree) -> None:
@@ -180,11 +200,7 @@ class Vocabulary:
             name: saved[name].copy() for name in ("keys", "names", "name_bounds", "sightings")
         }
         self.store = self.store._replace(**arrays)
-        self.store.sizes[[NAMED, OVERFLOWED, ROWS]] = (
-            len(saved["keys"]),
-            saved["overflowed"],
-            saved["rows"],
-        )
+        self.store.sizes[[NAMED, OVERFLOWED]] = len(saved["keys"]), saved["overflowed"]
         self._novel = dict(saved["novel"])
         self._index()
 
@@ -192,9 +208,9 @@ class Vocabulary:
         counts = self.plan.fields[["seed", "novel"]].tolist()
         self._novel.update((seed, novel) for seed, novel in counts if novel)
 
-    def _make_room(self, words: int) -> None:
+    def _make_room(self, words: int, name_bytes: int | None = None) -> None:
         store, words = self.store, min(words, self.limit - self.named)
-        name_bytes = store.name_bounds[self.named] + words * self._longest_name
+        name_bytes = int(store.name_bounds[self.named]) + (name_bytes or words * self._longest_name)
         if name_bytes > len(store.names):
             self.store = store = store._replace(names=lengthened(store.names, 2 * name_bytes))
         if self.named + words > len(store.keys):

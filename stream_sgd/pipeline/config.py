@@ -55,6 +55,12 @@ class Checkpoints:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Cluster:
+    shards: int = 8
+    shard_megabytes: float = 256
+
+
+@dataclass(frozen=True, kw_only=True)
 class Output:
     predictions: str | None = None
     format: typing.Literal["csv", "jsonl"] | None = None
@@ -80,6 +86,7 @@ class Pipeline:
     metrics: Metrics = field(default_factory=Metrics)
     checkpoint: Checkpoints = field(default_factory=Checkpoints)
     output: Output = field(default_factory=Output)
+    cluster: Cluster = field(default_factory=Cluster)
 
     def __post_init__(self) -> None:
         saves, is_regression = self.checkpoint, self.task == "regression"
@@ -92,6 +99,8 @@ class Pipeline:
             "metrics.window",
             f"must be from 1 to {LARGEST_WINDOW:,}.",
         )
+        _require(self.cluster.shards >= 1, "cluster.shards", "must be 1 or more.")
+        _require(self.cluster.shard_megabytes > 0, "cluster.shard_megabytes", "must be above 0.")
         _require(saves.keep >= 1, "checkpoint.keep", "must be 1 or more.")
         _require(
             saves.every_rows is None or saves.every_rows >= 1,

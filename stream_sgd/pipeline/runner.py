@@ -1,6 +1,7 @@
 """`run`: open the folder and the input, and keep the loop going until it ends or is stopped."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +32,7 @@ def run(
     set: Mapping[str, Any] | None = None,
     fresh: bool = False,
     as_new: bool = False,
+    cluster: str | None = None,
 ) -> dict[str, Any]:
     """Run a pipeline file as the command does, and return what `--json` prints.
 
@@ -40,7 +42,7 @@ def run(
         Path(pipeline), {**(set or {}), **flag_overrides(source, follow, run_dir)}
     )
     with stop_on_signals() as stop, Run(settings, fresh, as_new, stop) as running:
-        return running.to_the_end()
+        return running.to_the_end(cluster)
 
 
 class Run:
@@ -54,6 +56,8 @@ class Run:
         self.pipeline, self._as_new = pipeline, as_new
         self.session = Session(pipeline, fresh, stop)
         self.trainer: Trainer | None = None
+        self.has_ended = False
+        self.last_turn_at = time.monotonic()
         self.watch: Callable[[], None] = lambda: None  # Called after each block, and while waiting.
 
     def __enter__(self) -> "Run":
@@ -78,10 +82,14 @@ class Run:
             new_rows = max(self.state.rows.read - self.session.rows_before, 0)
         return {"task": summary["task"], "new_rows": new_rows, **summary}
 
-    def to_the_end(self) -> dict[str, Any]:
+    def to_the_end(self, cluster: str | None = None) -> dict[str, Any]:
         try:
-            if self.pipeline.training:
-                self.trainer = Trainer(self.loop, self.pipeline.training, lambda: self.watch())
+            if cluster:
+                from stream_sgd.pipeline.cluster.rounds import run_rounds
+
+                run_rounds(self.loop, self.inputs, cluster, self._turn)
+            elif self.pipeline.training:
+                self.trainer = Trainer(self.loop, self.pipeline.training, self._turn)
                 self.trainer.run(self.session.enter_context(Reader(self.inputs)))
             else:
                 self._stream()
@@ -90,6 +98,7 @@ class Run:
                 raise StreamSGDError(str(error)) from error
             raise
         self.session.finish()
+        self.has_ended = True
         return self.summary()
 
     def _stream(self) -> None:
@@ -99,7 +108,11 @@ class Run:
             if block is not None:
                 self.loop.feed(block, is_labels)
             self.session.save_if_due()
-            self.watch()
+            self._turn()
+
+    def _turn(self) -> None:
+        self.last_turn_at = time.monotonic()
+        self.watch()
 
     def _blocks(self) -> Iterator[tuple[Block | None, bool]]:
         rows = self.session.enter_context(Reader(self.inputs))

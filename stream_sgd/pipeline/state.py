@@ -55,6 +55,7 @@ class Notes:
     recent_bad: list[int] = field(default_factory=list)
     reasons: dict[str, int] = field(default_factory=dict)
     gaps: int = 0
+    cluster_bytes: int = 0  # Learnt in rounds so far, which sets the size of the next.
     outputs: list[dict[str, Any]] = field(default_factory=list)
     before_last_line: str | None = None  # The checkpoint to go back to if that line grows.
     traces: list[list[Any]] = field(default_factory=list)  # Rows read, and the top coefficients.

@@ -62,7 +62,7 @@ def convert(raw: Raw, layout: Layout, source: Source, roles: Roles) -> Converted
     features: dict[str, arrow.Array] = {}
     labels: list[str] = []
     unsettled: dict[str, tuple[int, str]] = {}
-    if layout.totals_in is not None:
+    if layout.totals_in is not None and pa.types.is_string(raw.columns[layout.totals_in].type):
         marked = _text(raw.columns[layout.totals_in], TOTALS, mark="\0")
         problems |= _totals(marked, raw.columns[layout.totals_in])
 

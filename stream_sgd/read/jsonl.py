@@ -2,8 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,10 @@ from stream_sgd.read import numbers, records
 from stream_sgd.read.layout import Head, Layout, Raw
 from stream_sgd.read.records import END, GOOD, LINE, START, STATUS, Records
 from stream_sgd.read.settle import HEAD_ROWS, Settler
-from stream_sgd.values import name_key, to_category
+from stream_sgd.values import MOST_COLUMNS, name_key, to_category
 
+DEEPEST = 32  # An object that is nested deeper is one value.
+NOT_AN_OBJECT = "this is not a JSON object"
 _TYPES = {"float": pa.float64(), "int": pa.int64(), "bool": pa.bool_(), "str": pa.string()}
 
 Path = tuple[str, ...]
@@ -94,45 +98,64 @@ def _fields(tree: Mapping[str, Any]) -> list[Any]:
 
 
 def _parse_each_line(scanned: Records, layout: Layout, most: int | None = None) -> Raw:
-    table, problems = scanned.table[:most], scanned.problems(1)
-    known = {name_key(name): name for name in layout.names}
-    name_of = cache(lambda path: known.setdefault(name_key(".".join(path)), ".".join(path)))
-    cells: dict[str, list[str]] = {name: [""] * len(table) for name in layout.columns}
-    seen: dict[str, Counter[tuple[Path, str]]] = {}
+    table, problems, objects = scanned.table[:most], scanned.problems(1), list[Any]()
     for row, (start, end, status) in enumerate(table[:, [START, END, STATUS]].tolist()):
-        if status != GOOD:
-            continue
         try:
-            record = json.loads(scanned.data[start:end].decode())
-            if not isinstance(record, dict):
-                raise ValueError("it is not an object")
-            leaves = list(_leaves(record, ()))
+            objects.append(json.loads(scanned.data[start:end].decode()) if status == GOOD else {})
         except (ValueError, RecursionError) as error:
-            problems[row] = f"the line is not a JSON object: {getattr(error, 'msg', error)}"
-            continue
-        for path, value in leaves:
-            if (name := name_of(path)) not in cells:
-                cells[name] = [""] * len(table)
-            if value is not None:
-                cells[name][row] = _spell(value)
-                seen.setdefault(name, Counter())[path, type(value).__name__] += 1
-    types = {name: _usual(counts) for name, counts in seen.items()}
-    worded = frozenset(name for name, (_, kind) in types.items() if kind in ("str", "list"))
-    columns = {name: arrow.from_strings(texts) for name, texts in cells.items()}
-    return Raw(columns, table[:, LINE], problems, scanned.text, worded, types)
+            problems[row] = f"{NOT_AN_OBJECT}: {getattr(error, 'msg', error)}"
+            objects.append({})
+    raw = parse_objects(objects, layout)
+    return raw._replace(
+        lines=table[:, LINE], problems=raw.problems | problems, text_of=scanned.text
+    )
 
 
-def _usual(counts: Counter[tuple[Path, str]]) -> tuple[Path, str]:
-    path, kind = counts.most_common(1)[0][0]
-    return path, "float" if kind == "int" and counts[path, "float"] else kind
+def parse_objects(objects: list[Any], layout: Layout, only_known: bool = False) -> Raw:
+    """Decoded JSON values as rows."""
+    known, problems = {name_key(name): name for name in layout.names}, {}
+    cells: dict[str, list[Any]] = {name: [None] * len(objects) for name in layout.columns}
+    places: dict[Path, list[Any] | None] = {}
+    paths: dict[str, Path] = {}
 
+    def put(record: dict[str, Any], above: Path, row: int) -> None:
+        for key, value in record.items():
+            path = (*above, key)
+            if type(value) is dict and len(path) < DEEPEST:
+                put(value, path, row)
+                continue
+            if path not in places:
+                name = known.setdefault(name_key(dotted := ".".join(path)), dotted)
+                if not only_known and name not in cells and len(cells) <= MOST_COLUMNS:
+                    cells[name] = [None] * len(objects)
+                places[path], paths[name] = cells.get(name), path
+            if (column := places[path]) is not None:
+                column[row] = value
 
-def _leaves(record: dict[str, Any], above: Path) -> Iterator[tuple[Path, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, (*above, key))
+    for row, record in enumerate(objects):
+        if isinstance(record, dict):
+            put(record, (), row)
         else:
-            yield (*above, key), value
+            problems[row] = NOT_AN_OBJECT
+    columns, types = {}, {}
+    for name, values in cells.items():
+        counts = Counter(map(type, values))
+        del counts[NoneType]
+        if counts:
+            usual = counts.most_common(1)[0][0]
+            types[name] = paths[name], (float if usual is int and counts[float] else usual).__name__
+        column = layout.columns.get(name)
+        is_numeric = column and column.kind == "numeric" and counts.keys() <= {int, float}
+        columns[name] = _to_column(values, bool(is_numeric))
+    worded = frozenset(name for name, (_, kind) in types.items() if kind in ("str", "list"))
+    return Raw(columns, np.arange(len(objects)), problems, lambda _: "", worded, types)
+
+
+def _to_column(values: list[Any], is_numeric: bool) -> arrow.Array:
+    if is_numeric:
+        with suppress(OverflowError):
+            return numbers.checked(arrow.from_numpy(np.array(values, np.float64)))
+    return arrow.from_strings("" if value is None else _spell(value) for value in values)
 
 
 def _spell(value: Any) -> str:

@@ -1,7 +1,7 @@
 """A Parquet file, a batch of rows at a time. Its positions count rows."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -23,14 +23,16 @@ BLOCK_CELLS = 1 << 18
 READ_BYTES = 1 << 16
 
 
-def pieces(file: File, settler: Settler, start: Position) -> Iterator[Piece]:
-    """The rows from `start` on. A position that is new has no offset."""
+def pieces(
+    file: File, settler: Settler, start: Position, stop: int | None = None
+) -> Generator[Piece, None, None]:
+    """The rows from `start` on, up to a row group's end at `stop`. A position that is new has no offset."""
     try:
         with file.as_python_file() as source:
             parquet = pyarrow.parquet.ParquetFile(source, buffer_size=READ_BYTES, pre_buffer=False)
             if not start.offset or start.line < parquet.metadata.num_rows:
                 yield from _pieces(
-                    parquet, settler, start if start.offset else _identify(file, start)
+                    parquet, settler, start if start.offset else identify(file, start), stop
                 )
     except (pa.ArrowException, OSError) as error:
         raise StreamSGDError(
@@ -38,7 +40,15 @@ def pieces(file: File, settler: Settler, start: Position) -> Iterator[Piece]:
         ) from error
 
 
-def _identify(file: File, start: Position) -> Position:
+def row_groups(file: File) -> list[tuple[int, int]]:
+    """Each row group's rows and bytes."""
+    with file.as_python_file() as source:
+        metadata = pyarrow.parquet.read_metadata(source)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    return [(group.num_rows, group.total_byte_size) for group in groups]
+
+
+def identify(file: File, start: Position) -> Position:
     size = file.stat().st_size
     head = start.after(file.read_at(0, HEAD_BYTES))
     tail = file.read_at(max(0, size - TAIL_BYTES), TAIL_BYTES)
@@ -46,7 +56,7 @@ def _identify(file: File, start: Position) -> Position:
 
 
 def _pieces(
-    parquet: pyarrow.parquet.ParquetFile, settler: Settler, start: Position
+    parquet: pyarrow.parquet.ParquetFile, settler: Settler, start: Position, stop: int | None
 ) -> Iterator[Piece]:
     schema, metadata = parquet.schema_arrow, parquet.metadata
     index = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -65,7 +75,7 @@ def _pieces(
     opened = Input(settler, settler.settle(layout, _parse(head_rows, layout), is_whole=False))
 
     ends = np.cumsum([metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)])
-    groups = np.flatnonzero(ends > start.line).tolist()
+    groups = np.flatnonzero((ends > start.line) & (ends <= (stop or metadata.num_rows))).tolist()
     line = int(ends[groups[0] - 1]) if groups and groups[0] else 0
     size = max(BLOCK_CELLS // max(len(layout.columns), 1), 256)
     for batch in read(size, row_groups=groups) if groups else [empty]:

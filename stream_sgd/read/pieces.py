@@ -23,6 +23,7 @@ from stream_sgd.read.streams import File, Pipe
 BLOCK_BYTES = 1 << 20
 BLOCK_BYTES_PER_COLUMN = 1 << 15  # Each column has a fixed cost in each block.
 LARGEST_BLOCK = LARGEST_HEAD = 16 << 20
+FIRST_READ = 1 << 18
 HEAD_LINES = HEAD_ROWS + 100
 
 _EXTENSIONS: dict[str, Format] = {
@@ -87,7 +88,7 @@ class Feed:
     def fill_head(self) -> bool:
         """Read what there is of the head, and say whether that is all of it."""
         while len(self._buffer) < LARGEST_HEAD and records.count_lines(self._buffer) <= HEAD_LINES:
-            if not self._fill(max(len(self._buffer), 1 << 18)):
+            if not self._fill(max(len(self._buffer), FIRST_READ)):
                 return False
         return True
 

@@ -104,6 +104,8 @@ class Settler:
         values = Counter({text: n for text, n in cells.items() if text.lower() not in NUMBER_GAPS})
         if column.role == "id":
             return column._replace(kind="categorical", keeps_na=True)
+        if column.role == "target" and not values and not kind:
+            kind = "categorical" if "NA" in cells or "None" in cells else None
         if not values and not kind:
             return column
         unit = self._unit(column, values, style, kind) if kind in (None, "numeric") else ""

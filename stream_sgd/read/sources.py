@@ -132,7 +132,8 @@ def read_pipe(inputs: Inputs) -> Generator[Piece, None, None]:
         yield feed.cut_off_line() if is_cut_off else feed.last_piece(provisional=False)
 
 
-def read_files(inputs: Inputs) -> Generator[Piece, None, None]:
+def finished_files(inputs: Inputs) -> list[Path]:
+    """The files of a source that ends, if none of them has been edited since it was learnt."""
     found = inputs.paths()
     if not found and not inputs.may_be_absent:
         what = "No file matches" if paths.is_glob(str(inputs.source.path)) else "There is no file"
@@ -141,6 +142,11 @@ def read_files(inputs: Inputs) -> Generator[Piece, None, None]:
         if inputs.ledger.has_name(str(path.absolute())):
             with closing(File(path, inputs.source)) as file:
                 inputs.start_of(file)
+    return found
+
+
+def read_files(inputs: Inputs) -> Generator[Piece, None, None]:
+    found = finished_files(inputs)
     sizes = [path.stat().st_size for path in found]
     done, sum_of_sizes = 0, sum(sizes)
     for path, size in zip(found, sizes, strict=True):

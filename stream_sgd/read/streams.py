@@ -6,6 +6,7 @@ import io
 import os
 import select
 import stat
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -108,6 +109,7 @@ class File:
         self.is_workbook = source.format == "excel" or magic in WORKBOOK_MAGIC
         self.is_parquet = source.format == "parquet" or magic == PARQUET_MAGIC
         self._sheet: bytes | None = None
+        self.limit = sys.maxsize  # Where a plain file seems to end.
         self._ahead = b""
         self._rewind()
 
@@ -131,7 +133,7 @@ class File:
         return data
 
     def read_at(self, offset: int, size: int) -> bytes:
-        if self._is_plain:
+        if self.is_plain:
             return os.pread(self._descriptor, size, offset)
         self.seek(offset)
         parts = []
@@ -142,7 +144,7 @@ class File:
         return b"".join(parts)
 
     def seek(self, offset: int) -> None:
-        if self._is_plain:
+        if self.is_plain:
             start = max(0, offset - WITNESS_BYTES)
             self._witness = self.read_at(start, offset - start)
             self._raw_offset = self._offset = offset
@@ -151,6 +153,14 @@ class File:
             self._rewind()
         while self._offset < offset and (data := self.read(min(offset - self._offset, SKIP_BYTES))):
             self._put_back(data[len(data) - max(0, self._offset - offset) :])
+
+    def next_line(self, offset: int) -> int:
+        """The first offset from `offset` on that follows an LF, or else the end."""
+        while data := self.read_at(offset - 1, io.DEFAULT_BUFFER_SIZE):
+            if (found := data.find(b"\n")) >= 0:
+                return offset + found
+            offset += len(data)
+        return self.stat().st_size
 
     def as_python_file(self) -> io.BufferedReader:
         file = os.fdopen(os.dup(self._descriptor), "rb")
@@ -163,7 +173,8 @@ class File:
             os.close(descriptor)
 
     @property
-    def _is_plain(self) -> bool:
+    def is_plain(self) -> bool:
+        """Whether its offsets are those on disk."""
         return self.is_parquet or (not self.is_finished and self._source.is_utf8)
 
     def _put_back(self, data: bytes) -> None:
@@ -197,7 +208,7 @@ class File:
 
     def _read_on(self, size: int) -> bytes:
         """One read takes in the last bytes again, so a truncation cannot slip in between."""
-        seen = len(self._witness)
+        seen, size = len(self._witness), min(size, self.limit - self._raw_offset)
         data = os.pread(self._descriptor, seen + size, self._raw_offset - seen)
         if not data.startswith(self._witness):
             raise Rewritten

@@ -1,10 +1,12 @@
-"""`learning_rate: auto`: SGD with eight step sizes side by side, and a vote by recent loss.
+"""`learning_rate: auto`: SGD with eight kinds of step side by side, and a vote among them.
 
-Feature j's step in a lane is cⱼ = fading/sqrt(1 + Σzⱼ²) + fixed. The step is implicit,
+In a lane, feature j moves along dⱼ = fading·zⱼ/sqrt(1 + Σzⱼ²) + fixed·zⱼ + shaped·uⱼ. For a number,
+u is the whitened row. For a mark, it is z times the rows since the mark was last seen, over which
+its level may have wandered. The step is implicit,
 
-    wⱼ -= g/(1 + h·q)·cⱼ·zⱼ,  with q = Σ cⱼzⱼ²,
+    wⱼ -= g/(1 + h·q)·dⱼ,  with q = Σ dⱼzⱼ,
 
-for a loss of slope g and stiffness h, so no lane can overshoot. docs/learner.md has the reasons.
+for a loss of slope g and stiffness h, so no lane can diverge. docs/learner.md has the reasons.
 """
 
 import math
@@ -16,14 +18,15 @@ from stream_sgd.model.kernel.lanes import (
     exp,
     lane,
     lanes,
-    least,
     load,
     log,
     maximum,
+    multiply_add,
+    sqrt,
     store,
     total,
 )
-from stream_sgd.model.kernel.linear import move, signed_target, truncate
+from stream_sgd.model.kernel.linear import signed_target, truncate
 from stream_sgd.model.kernel.losses import (
     BRIER,
     LOG_LOSS,
@@ -32,41 +35,68 @@ from stream_sgd.model.kernel.losses import (
     loss_and_slope,
     residual_loss,
 )
-from stream_sgd.model.kernel.state import INTERCEPT, MARGINS, PAID, RATE, SLOT, Learner, Z
+from stream_sgd.model.kernel.state import (
+    FADING,
+    INTERCEPT,
+    MARGINS,
+    MARK_LAST,
+    MARK_SQUARES,
+    PAID,
+    SHAPED,
+    SLOT,
+    SQUARES,
+    Learner,
+    Z,
+)
+from stream_sgd.model.kernel.targets import recent_mse, tame_target
+from stream_sgd.model.kernel.vote import correct, vote
+from stream_sgd.model.kernel.whitening import whiten
 from stream_sgd.values import Floats
 
-# Lanes 1 to 3 converge. Lanes 4 to 6 keep moving, and so follow drift. Lane 7 follows each
+# fmt: off
+# Lanes 1, 2 and 5 settle on a steady stream, and lanes 3, 4 and 6 follow drift. Lane 7 follows each
 # category's level, and lane 8 the overall level.
-NUMBER_FADING = (0.02, 0.06, 0.2, 0.1, 0.3, 2.0, 0.1, 0.05)
-NUMBER_FIXED = (0.0, 0.0, 0.0, 0.001, 0.01, 0.1, 0.0, 0.0)
-MARK_FADING = (0.06, 0.2, 0.6, 0.3, 1.0, 6.0, 0.3, 0.1)
-MARK_FIXED = (0.0, 0.0, 0.0, 0.003, 0.03, 0.3, 10.0, 0.0)
-INTERCEPT_FIXED = (0.0, 0.0, 0.0, 0.05, 1.0, 0.3, 0.0, 30.0)
+NUMBER_FADING =   (0.05, 0.0,  0.3, 0.07,  0.3, 0.0,   2.0, 0.03)
+NUMBER_FIXED =    (0.0,  0.0,  0.0, 0.003, 0.0, 0.03,  0.0, 0.007)
+WHITENED_NEWTON = (0.0,  15.0, 7.0, 0.0,   0.0, 0.0,   0.0, 0.0)
+WHITENED_FADING = (0.0,  0.0,  0.0, 0.0,   0.0, 0.7,   0.0, 0.0)
+WHITENED_FIXED =  (0.0,  0.0,  0.0, 0.0,   0.0, 0.007, 0.0, 0.0)
+MARK_FADING =     (0.1,  0.0,  1.0, 0.0,   0.2, 0.7,   0.0, 7.0)
+MARK_FIXED =      (0.0,  0.1,  0.0, 0.0,   0.0, 0.0,   0.0, 0.0)
+MARK_ABSENCE =    (0.0,  0.0,  0.0, 0.0,   0.0, 0.0,   1.0, 10.0)
+LEVEL_FADING =    (0.05, 0.7,  0.0, 1.5,   0.7, 3.0,   0.0, 0.0)
+LEVEL_FIXED =     (0.0,  0.0,  1.5, 0.015, 0.0, 0.03,  1.5, 1000.0)
+# Going a little past the row's own target anticipates a trend. Anything below 2 is stable.
+OVERSHOOT =       (1.0,  1.0,  1.0, 1.0,   1.0, 1.7,   1.0, 1.2)
+# fmt: on
 
-DISCOUNT = 0.99
-LOGISTIC_GAIN = 4.0  # The sigmoid's slope is 1/4; this gives its steps the size of a regression's.
+LONGEST_ABSENCE = 10.0
+LOGISTIC_GAIN = 5.0  # The sigmoid is flat, so its slopes are small beside errors in the margin.
 
-HOLD_FROM, HOLD_RMSES = 8.0, 30.0
-START_REVIEW, FALSE_START = 24.0, 100.0
+Rates = tuple[Lanes, Lanes, Lanes]  # Fading, fixed and shaped.
 
 
 @inlined
 def auto_step(
-    weights: Floats, s: Learner, row: Floats, entries: int, target: float, weight: float
+    weights: Floats,
+    tallies: Floats,
+    scaler: Floats,
+    s: Learner,
+    row: Floats,
+    entries: int,
+    target: float,
+    weight: float,
 ) -> None:
-    temperature = 1.0
     if s.regression:
         target = tame_target(weights, s, row, target, weight)
-        temperature = s.error_sum / s.error_rows
-    intercept_fading = lanes(NUMBER_FADING) * s.intercept_rate
-    intercept_fixed = lanes(INTERCEPT_FIXED) * s.intercept_rate
-    last = entries - 1
-    q = (
-        reach(row, 0, s.numbers, lanes(NUMBER_FADING), lanes(NUMBER_FIXED))
-        + reach(row, s.numbers, last, lanes(MARK_FADING), lanes(MARK_FIXED))
-        + reach(row, last, entries, intercept_fading, intercept_fixed)
-    )
-    gain = gain_of_loss(s)
+    last, rows = entries - 1, tallies[INTERCEPT, MARK_SQUARES]
+    find_directions(tallies, scaler, s, row, entries, rows)
+    numbers, marks, level = rates_after(s, rows)
+    q = reach(row, 0, s.numbers, numbers) + reach(row, s.numbers, last, marks) + level
+
+    gain, is_penalised = gain_of_loss(s), s.l1 > 0.0 or s.l2 > 0.0
+    if not is_penalised:  # A correction would learn to undo a penalty.
+        correct(s, row, weights.shape[1], target, gain, weight)
     softmax = uses_softmax(s)
     loss, stiffness = softmax_slopes(s, row, int(target)) if softmax else (lanes(0.0), lanes(0.0))
     for vector in range(weights.shape[1]):
@@ -74,32 +104,16 @@ def auto_step(
         if not softmax:
             own_loss, slope, stiffness = loss_and_slope(s, slope, signed_target(s, target, vector))
             loss += own_loss
-        damping = gain / (1.0 + (gain * weight) * stiffness * q)
+        damping = gain * lanes(OVERSHOOT) / (1.0 + (gain * weight) * stiffness * q)
         push = slope * damping * -weight
-        move(
-            weights,
-            row,
-            0,
-            s.numbers,
-            vector,
-            push * lanes(NUMBER_FADING),
-            push * lanes(NUMBER_FIXED),
-        )
-        move(
-            weights,
-            row,
-            s.numbers,
-            last,
-            vector,
-            push * lanes(MARK_FADING),
-            push * lanes(MARK_FIXED),
-        )
-        move(weights, row, last, entries, vector, push * intercept_fading, push * intercept_fixed)
-        if s.l1 > 0.0 or s.l2 > 0.0:
-            penalise(weights, s, row, last, vector, damping)
+        move(weights, row, 0, s.numbers, vector, numbers, push)
+        move(weights, row, s.numbers, last, vector, marks, push)
+        store(weights, (INTERCEPT, vector, 0), load(weights, (INTERCEPT, vector, 0)) + level * push)
+        if is_penalised:
+            penalise(weights, tallies, s, row, last, vector, damping)
     if s.sums_objective:
         s.objective += total(load(s.vote, (0,)) * loss)
-    vote(s, loss * (weight if s.loss == LOG_LOSS else weight * gain), temperature)
+    vote(s, loss * (weight if s.loss == LOG_LOSS else weight * gain))
 
 
 @inlined
@@ -108,14 +122,56 @@ def uses_softmax(s: Learner) -> bool:
 
 
 @inlined
-def reach(row: Floats, start: int, stop: int, fading: Lanes, fixed: Lanes) -> Lanes:
-    """Σ cⱼzⱼ² over some entries: how far a unit step moves this row's own margin."""
-    rated, plain = 0.0, 0.0
+def find_directions(
+    tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: int, rows: float
+) -> None:
+    for j in range(0, s.numbers, WIDTH):
+        rate, z = 1.0 / sqrt(1.0 + load(scaler, (SQUARES, j))), load(row, (Z, j))
+        store(row, (FADING, j), z * rate)
+        store(row, (SHAPED, j), z * rate * rate * rows)  # As if it were correlated with no other.
+    if s.scale:
+        whiten(scaler, s, row, rows)
+    for entry in range(s.numbers, entries - 1):
+        slot = int(row[SLOT, entry])
+        row[FADING, entry] = row[Z, entry] / math.sqrt(1.0 + tallies[slot, MARK_SQUARES])
+        row[SHAPED, entry] = row[Z, entry] * min(rows - tallies[slot, MARK_LAST], LONGEST_ABSENCE)
+        tallies[slot, MARK_LAST] = rows
+
+
+@inlined
+def rates_after(s: Learner, rows: float) -> tuple[Rates, Rates, Lanes]:
+    """The rates of the numbers and of the marks, and the intercept's whole step."""
+    fading = 1.0 / math.sqrt(1.0 + rows)
+    whitened = (lanes(WHITENED_NEWTON) * fading + lanes(WHITENED_FADING)) * fading + lanes(
+        WHITENED_FIXED
+    )
+    numbers = lanes(NUMBER_FADING), lanes(NUMBER_FIXED), whitened
+    marks = lanes(MARK_FADING), lanes(MARK_FIXED), lanes(MARK_ABSENCE)
+    return numbers, marks, (lanes(LEVEL_FADING) * fading + lanes(LEVEL_FIXED)) * s.intercept_rate
+
+
+@inlined
+def reach(row: Floats, start: int, stop: int, rates: Rates) -> Lanes:
+    """Σ dⱼzⱼ over some entries: how far a unit step moves this row's own margin."""
+    fading, fixed, shaped = 0.0, 0.0, 0.0
     for entry in range(start, stop):
-        square = row[Z, entry] * row[Z, entry]
-        rated += square * row[RATE, entry]
-        plain += square
-    return fading * rated + fixed * plain
+        fading += row[Z, entry] * row[FADING, entry]
+        fixed += row[Z, entry] * row[Z, entry]
+        shaped += row[Z, entry] * row[SHAPED, entry]
+    return rates[0] * fading + rates[1] * fixed + rates[2] * shaped
+
+
+@inlined
+def move(
+    weights: Floats, row: Floats, start: int, stop: int, vector: int, rates: Rates, push: Lanes
+) -> None:
+    """wⱼ += push·dⱼ, for the entries from `start` to `stop`."""
+    fading, fixed, shaped = rates[0] * push, rates[1] * push, rates[2] * push
+    for entry in range(start, stop):
+        at = (int(row[SLOT, entry]), vector, 0)
+        weight = multiply_add(fading, row[FADING, entry], load(weights, at))
+        weight = multiply_add(fixed, row[Z, entry], weight)
+        store(weights, at, multiply_add(shaped, row[SHAPED, entry], weight))
 
 
 @inlined
@@ -127,7 +183,7 @@ def gain_of_loss(s: Learner) -> float:
         return LOGISTIC_GAIN**2
     if s.loss <= SQUARED_ERROR:
         return 1.0
-    error = max(recent_rmse(s) if s.regression else 1.0, 2.0 * s.epsilon)
+    error = max(math.sqrt(recent_mse(s)) if s.regression else 1.0, 2.0 * s.epsilon)
     stiffness: float = lane(residual_loss(s.loss, lanes(error), s.epsilon)[2], 0)
     return 1.0 / stiffness if stiffness > 0.0 else 1.0
 
@@ -152,82 +208,33 @@ def softmax_slopes(s: Learner, row: Floats, target: int) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def vote(s: Learner, loss: Lanes, temperature: float) -> None:
-    """Give each lane a share in proportion to exp(-recent loss/temperature)."""
-    recent = DISCOUNT * load(s.lane_loss, (0,)) + loss
-    store(s.lane_loss, (0,), recent)
-    if temperature > 0.0:
-        shares = exp((least(recent) - recent) / temperature)
-        store(s.vote, (0,), shares / total(shares))
-
-
-@inlined
 def penalise(
-    weights: Floats, s: Learner, row: Floats, entries: int, vector: int, damping: Lanes
+    weights: Floats,
+    tallies: Floats,
+    s: Learner,
+    row: Floats,
+    entries: int,
+    vector: int,
+    damping: Lanes,
 ) -> None:
     """Charge the row's features for all the rows that have passed, whether they were in them."""
+    rows = tallies[INTERCEPT, MARK_SQUARES]
     steps = load(s.lane_steps, (0,)) + damping / weights.shape[1]
     store(s.lane_steps, (0,), steps)
+    numbers, marks, _ = rates_after(s, rows)
     for entry in range(entries):
         if row[Z, entry] == 0.0:
             continue
-        number, rate, slot = entry < s.numbers, row[RATE, entry], int(row[SLOT, entry])
-        fading = lanes(NUMBER_FADING if number else MARK_FADING) * rate
-        fixed = lanes(NUMBER_FIXED if number else MARK_FIXED)
-        steps_between = steps * (rate * row[Z, entry]) ** 2  # Its share of Σz², as steps.
-        weight = load(weights, (slot, vector, 0)) / (1.0 + s.l2 * (fading + fixed) * steps_between)
+        slot, rate = int(row[SLOT, entry]), row[FADING, entry] / row[Z, entry]
+        fading, fixed, shaped = numbers if entry < s.numbers else marks
+        size = fading * rate + fixed + shaped * (rows * rate * rate if entry < s.numbers else 1.0)
+        # The feature's share of its Σz², as a count of steps.
+        shrinking = s.l2 * size * steps * row[FADING, entry] ** 2
+        weight = load(weights, (slot, vector, 0)) / (1.0 + shrinking)
         if s.l1 > 0.0:
             # A step that fades as 1/sqrt(t) sums to twice its last value times t.
-            owed, paid = s.l1 * steps * (2.0 * fading + fixed), load(weights, (slot, vector, PAID))
+            owed, paid = s.l1 * steps * 2.0 * size, load(weights, (slot, vector, PAID))
             truncated = truncate(weight, owed, paid)
             store(weights, (slot, vector, PAID), paid + (truncated - weight))
             weight = truncated
         store(weights, (slot, vector, 0), weight)
-
-
-@inlined
-def recent_rmse(s: Learner) -> float:
-    return math.sqrt(s.error_sum / s.error_rows) if s.error_sum > 0.0 else 0.0
-
-
-@inlined
-def tame_target(weights: Floats, s: Learner, row: Floats, target: float, weight: float) -> float:
-    """The target to learn: a lone wild one is held near the prediction; a second is believed."""
-    if s.intercept_rate > 0.0 and not s.warm and (s.rows == 0 or is_false_start(s, target)):
-        start_at(weights, s, row, target)
-    prediction: float = total(load(s.vote, (0,)) * load(row, (MARGINS, 0)))
-    error, limit = target - prediction, HOLD_RMSES * recent_rmse(s)
-    wild = s.varied_rows >= HOLD_FROM and 0.0 < limit < abs(error)
-    confirmed = wild and 0.5 < error / s.last_excess < 2.0
-    s.last_excess = error if wild else 0.0
-    if wild and not confirmed:
-        error = math.copysign(limit, error)
-        target = prediction + error
-    s.error_sum = DISCOUNT * s.error_sum + weight * error * error
-    s.error_rows = DISCOUNT * s.error_rows + weight
-    s.varied_rows += s.error_sum > 0.0
-    return target
-
-
-@inlined
-def is_false_start(s: Learner, target: float) -> bool:
-    """Whether the first targets, which nothing held, dwarf the spread of those that followed."""
-    if s.varied_rows <= HOLD_FROM:
-        s.low_target = s.high_target = target
-    elif s.varied_rows <= START_REVIEW:
-        s.low_target, s.high_target = min(s.low_target, target), max(s.high_target, target)
-    spread = s.high_target - s.low_target
-    return bool(s.varied_rows == START_REVIEW and 0.0 < FALSE_START * spread < recent_rmse(s))
-
-
-@inlined
-def start_at(weights: Floats, s: Learner, row: Floats, target: float) -> None:
-    """Become the model that predicts `target` for every row."""
-    for slot in range(s.slots):
-        for part in range(0, weights.shape[2], WIDTH):
-            store(weights, (slot, 0, part), lanes(0.0))
-    store(weights, (INTERCEPT, 0, 0), lanes(target))
-    store(row, (MARGINS, 0), lanes(target))
-    store(s.lane_loss, (0,), lanes(0.0))
-    store(s.vote, (0,), lanes(1.0 / WIDTH))
-    s.error_sum = s.error_rows = s.varied_rows = 0.0

@@ -8,9 +8,9 @@ import math
 
 from stream_sgd.compiled import inlined
 from stream_sgd.model.kernel.lanes import WIDTH, Lanes, lane, lanes, load, store
-from stream_sgd.model.kernel.linear import move, signed_target, truncate
+from stream_sgd.model.kernel.linear import signed_target, truncate
 from stream_sgd.model.kernel.losses import loss_and_slope
-from stream_sgd.model.kernel.state import DIVERGED, INTERCEPT, MARGINS, PAID, SLOT, Learner
+from stream_sgd.model.kernel.state import DIVERGED, INTERCEPT, MARGINS, PAID, SLOT, Learner, Z
 from stream_sgd.values import Floats
 
 SCHEDULES = ("auto", "constant", "adaptive", "optimal", "invscaling")
@@ -62,9 +62,11 @@ def classic_step(
         step = -rate * min(max(slope, -SLOPE_LIMIT), SLOPE_LIMIT) * weight
         if y > 0 or s.classes <= 2:  # Against the rest, only a class's own rows get its weight.
             step *= class_weight
-        push, still = one_unit(s) * (step / s.weight_scale), lanes(0.0)
-        move(weights, row, 0, entries - 1, vector, still, push)
-        move(weights, row, entries - 1, entries, vector, still, push * s.intercept_rate)
+        push = one_unit(s) * (step / s.weight_scale)
+        for entry in range(entries):
+            at = (int(row[SLOT, entry]), vector, 0)
+            z = row[Z, entry] if entry < entries - 1 else s.intercept_rate
+            store(weights, at, load(weights, at) + push * z)
 
     averaged_rows = s.rows + 2.0 - s.average_from
     if averaged_rows >= 1.0:

@@ -170,7 +170,8 @@ def sqrt(_: Any, x: Any) -> Any:
 
 
 @_primitive
-def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`multiply_add(a, b, c)`: a·b + c, in one instruction where the processor has it."""
     name = f"llvm.fmuladd.v{WIDTH}f64"
     return _lanes(a, b, c), _lane_wise(lambda builder, *v: _call_llvm(builder, name, _FLOATS, *v))
 
@@ -226,9 +227,9 @@ def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
     """Horner's rule, lowest power first, over even and odd powers apart: half the wait."""
     square, even, odd = x * x, lanes(coefficients[-2]), lanes(coefficients[-1])
     for power in range(len(coefficients) - 4, -1, -2):
-        even = _multiply_add(even, square, coefficients[power])
-        odd = _multiply_add(odd, square, coefficients[power + 1])
-    return _multiply_add(odd, x, even)
+        even = multiply_add(even, square, coefficients[power])
+        odd = multiply_add(odd, square, coefficients[power + 1])
+    return multiply_add(odd, x, even)
 
 
 _LN_2 = math.log(2)

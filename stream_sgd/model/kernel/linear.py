@@ -1,8 +1,8 @@
-"""What every schedule does to `weights`: read a margin off them, and move them along a row."""
+"""What every schedule shares: the margin of a row, the sign of its class, the L1 penalty."""
 
 from stream_sgd.compiled import inlined
-from stream_sgd.model.kernel.lanes import Lanes, lanes, load, maximum, store, where
-from stream_sgd.model.kernel.state import RATE, SLOT, Learner, Z
+from stream_sgd.model.kernel.lanes import Lanes, lanes, load, maximum, multiply_add, where
+from stream_sgd.model.kernel.state import SLOT, Learner, Z
 from stream_sgd.values import Floats
 
 
@@ -11,18 +11,9 @@ def lane_margins(weights: Floats, row: Floats, entries: int, vector: int) -> Lan
     """m = Σ wⱼzⱼ, summed in the entries' order."""
     margins = lanes(0.0)
     for entry in range(entries):
-        margins += load(weights, (int(row[SLOT, entry]), vector, 0)) * row[Z, entry]
+        weight = load(weights, (int(row[SLOT, entry]), vector, 0))
+        margins = multiply_add(weight, row[Z, entry], margins)
     return margins
-
-
-@inlined
-def move(
-    weights: Floats, row: Floats, start: int, stop: int, vector: int, fading: Lanes, fixed: Lanes
-) -> None:
-    """wⱼ += (fading·rateⱼ + fixed)·zⱼ, for the entries from `start` to `stop`."""
-    for entry in range(start, stop):
-        at = (int(row[SLOT, entry]), vector, 0)
-        store(weights, at, load(weights, at) + (fading * row[RATE, entry] + fixed) * row[Z, entry])
 
 
 @inlined

@@ -58,7 +58,7 @@ def logistic_loss(loss: int, agreement: Lanes, y: float) -> tuple[Lanes, Lanes, 
 @inlined
 def logistic_stiffness(miss: Lanes) -> Lanes:
     """The curvature p(1 - p), with a floor for rows that are far on the wrong side."""
-    return miss * maximum(1.0 - miss, 0.25)
+    return miss * maximum(1.0 - miss, 0.1)
 
 
 @inlined

@@ -58,7 +58,7 @@ def row_step(
         observe(tallies, scaler, s, row, entries)
         class_weight = weigh_class(s, target)
         if s.schedule == AUTO:
-            auto_step(weights, s, row, entries, target, weight * class_weight)
+            auto_step(weights, tallies, scaler, s, row, entries, target, weight * class_weight)
         else:
             classic_step(weights, s, row, entries, target, weight, class_weight)
         s.rows += 1.0

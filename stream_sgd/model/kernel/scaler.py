@@ -28,7 +28,7 @@ from stream_sgd.model.kernel.state import (
     MARK_SQUARES,
     MEAN,
     PER_SD,
-    RATE,
+    RANK,
     RAW,
     SD,
     SLOT,
@@ -87,13 +87,13 @@ def standardise(tallies: Floats, scaler: Floats, s: Learner, row: Floats, marks:
 
 @inlined
 def observe(tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: int) -> None:
-    """Take the row into the statistics, and set each entry's rate to 1/sqrt(1 + Σz²)."""
+    """Take the row into the statistics."""
+    s.unranked = False
     for j in range(0, s.numbers, WIDTH):
         x = eight_numbers(s, row, j)
         z = where(x <= x, load(row, (Z, j)), 0.0)
-        squares = load(scaler, (SQUARES, j)) + z * z
-        store(scaler, (SQUARES, j), squares)
-        store(row, (RATE, j), 1.0 / sqrt(1.0 + squares))
+        store(scaler, (SQUARES, j), load(scaler, (SQUARES, j)) + z * z)
+        s.unranked |= any_of((x <= x) & (load(scaler, (RANK, j)) < 1.0))
         update_moments(scaler, j, x)
     for entry in range(s.numbers, entries):
         slot = int(row[SLOT, entry])
@@ -101,7 +101,6 @@ def observe(tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: i
         if s.sparse:  # The largest value so far, but one outlier can only double it.
             size, value = tallies[slot, MARK_SIZE], abs(row[RAW, entry])
             tallies[slot, MARK_SIZE] = min(max(size, value), 2.0 * size) if size > 0.0 else value
-        row[RATE, entry] = 1.0 / math.sqrt(1.0 + tallies[slot, MARK_SQUARES])
 
 
 @inlined

@@ -28,19 +28,19 @@ Learner: TypeAlias = Any  # One record of the type LEARNER.
 INTERCEPT = 0
 PAID = WIDTH  # Where, after a weight's lanes, its paid L1 penalty starts.
 
-# Fields of `tallies`.
-TALLY_FIELDS = 2
-MARK_SQUARES, MARK_SIZE = range(TALLY_FIELDS)
+# Fields of `tallies`: Σz², a sparse number's usual size, and the row in which it was last seen.
+TALLY_FIELDS = 3
+MARK_SQUARES, MARK_SIZE, MARK_LAST = range(TALLY_FIELDS)
 
 # Fields of `scaler`. Each set of moments is a count, a mean and a sum of squared deviations.
-SCALER_FIELDS = 9
-COUNT, MEAN, DEVIANCE, LATE_COUNT, LATE_MEAN, LATE_DEVIANCE, SD, PER_SD, SQUARES = range(
-    SCALER_FIELDS
-)
+SCALER_FIELDS = 10
+COUNT, MEAN, DEVIANCE, LATE_COUNT, LATE_MEAN, LATE_DEVIANCE = range(6)
+SD, PER_SD, SQUARES, RANK = range(6, SCALER_FIELDS)
+MOST_WHITENED = 64
 
-# Fields of `row`. The first five are by entry, MARGINS by vector and lane, OUTPUT by class.
-ROW_FIELDS = 7
-RAW, SLOT, FACTORS, Z, RATE, MARGINS, OUTPUT = range(ROW_FIELDS)
+# Fields of `row`. The first six are by entry, MARGINS by vector and lane, OUTPUT by class.
+ROW_FIELDS = 9
+RAW, SLOT, FACTORS, Z, FADING, SHAPED, BY_RANK, MARGINS, OUTPUT = range(ROW_FIELDS)
 MARK_FIELDS = FACTORS + 1  # Those that an encoder fills in.
 
 # An interaction's mark is multiplied by the z of up to two numeric columns. FACTORS holds their
@@ -70,15 +70,25 @@ SETTINGS = [
     ("classes", "i8"),
     ("slots", "i8"),  # Those in use; the arrays have room for more.
     ("status", "i8"),
+    ("unranked", "i8"),  # Whether this row has a value for a column with no RANK.
     ("class_weights", "f8", (MOST_CLASSES,)),
 ]
+# The matrices and the lanes come first, where they start on cache lines.
 MEMORY = [
+    ("correlations", "f8", (MOST_WHITENED, MOST_WHITENED)),
+    ("inverse", "f8", (MOST_WHITENED, MOST_WHITENED)),
+    ("vote", "f8", (WIDTH,)),  # The model is the sum of its lanes, each times its vote.
+    ("correction", "f8", (WIDTH,)),
+    ("lane_loss", "f8", (WIDTH,)),
+    ("quick_loss", "f8", (WIDTH,)),
+    ("lane_steps", "f8", (WIDTH,)),
     ("rows", "f8"),
     ("warm", "f8"),  # Began with another model's weights.
-    ("vote", "f8", (WIDTH,)),  # The model is the sum of its lanes, each times its vote.
     # For `auto`.
-    ("lane_loss", "f8", (WIDTH,)),
-    ("lane_steps", "f8", (WIDTH,)),
+    ("ranked", "f8"),
+    ("samples", "f8"),
+    ("invert_at", "f8"),
+    ("disagreement", "f8"),
     ("error_sum", "f8"),
     ("error_rows", "f8"),
     ("varied_rows", "f8"),

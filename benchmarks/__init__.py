@@ -1,0 +1,1 @@
+"""stream-sgd beside its peers. docs/benchmarks.md has the method and the results."""

@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import accuracy_score, r2_score
+
+from tests.support import append, csv_lines, learnt_bits, stream_for
+
+
+def with_late_labels(task, rows=5_000):
+    """The rows in their labels' order, and a feed in which each label is 1 to 50 rows late."""
+    frame = stream_for(task, rows).assign(
+        id=lambda f: "r" + f.index.astype(str), c=["k", None] * (rows // 2), at="2024-05-06", w=2
+    )
+    due = frame.index + np.random.default_rng(0).integers(1, 51, rows) + 0.5
+    feed = pd.concat([frame.assign(y=None), frame[["id", "y"]].set_axis(due)]).sort_index(
+        kind="stable"
+    )
+    return frame.iloc[np.argsort(due, kind="stable")], feed
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_each_row_is_scored_on_arrival_and_learnt_when_its_label_comes(project, block_bytes, task):
+    joined, feed = with_late_labels(task)
+    lines, keys = csv_lines(feed), {"id": "id", "weight": "w"}
+    run = project.learnt(lines, task, **keys)
+    assert learnt_bits(run.model) == learnt_bits(project.learnt(joined, task, **keys).model)
+    on_arrival = run.predictions.set_index("id").prediction[joined.id].fillna("")
+    score, key = (r2_score, "r2") if task == "regression" else (accuracy_score, "accuracy")
+    assert run.summary["metrics"][key] == pytest.approx(score(joined.y, on_arrival))
+
+    block_bytes(999)
+    resumed = project.learnt(lines[:4_000], task, **keys)
+    assert 0 < resumed.summary["rows"]["waiting"] <= 50
+    append(resumed.data, lines[4_000:])
+    resumed.run()
+    assert resumed.outcome() == run.outcome()
+
+
+def test_stray_labels_are_rejected_and_the_oldest_rows_given_up(project):
+    text = "id,x,y\na,1,\nb,2,\nc,3,\na,,1\nc,,3\nc,,3\nz,,9\n"
+    run = project.learnt(text, id="id", labels={"max_pending": 2})
+    assert [bad["text"] for bad in run.rejects] == ["a,,1", "c,,3", "z,,9"]
+    assert run.summary["rows"] == {
+        "read": 7,
+        "learned": 1,
+        "unlabelled": 3,
+        "rejected": 3,
+        "held_out": 0,
+        "waiting": 1,
+        "given_up": 1,
+    }
+
+
+def test_labels_may_have_files_of_their_own_and_wait_for_the_rows(project):
+    frame = stream_for("regression", 600).assign(id=range(600))
+    rows, labels = csv_lines(frame.drop(columns="y").assign(y=None)), csv_lines(frame[["y", "id"]])
+    run = project.learnt(rows[:201], id="id", labels={"path": "outcomes/*.csv"})
+    outcomes = project.write("outcomes/1.csv", labels[:101])
+    assert run.run()["rows"]["waiting"] == 100
+    with run.following() as read:
+        for stop in 400, 600:
+            append(run.data, rows[stop - 199 : stop + 1])
+            append(outcomes, labels[stop - 299 if stop == 400 else 401 : stop + 1])
+            read(2 * stop)
+    assert run.rejects == []
+    assert run.predictions.id.tolist() == list(range(600))
+    assert learnt_bits(run.model) == learnt_bits(project.learnt(frame, id="id").model)

@@ -1,0 +1,156 @@
+"""The record scanner and the layout, fuzzed, against Python's `csv`."""
+
+import csv
+import io
+import random
+import tracemalloc
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream_sgd import StreamSGDError, read_rows
+from stream_sgd.read import records
+from stream_sgd.read.records import END, LINE, START, STATUS, Framing
+from tests.support import csv_lines, linear_stream
+
+NOISE = st.lists(
+    st.sampled_from(
+        [
+            b",",
+            b",",
+            b'"',
+            b"\n",
+            b"\r",
+            b"\r\n",
+            b" ",
+            b"a",
+            b"1",
+            b"\t",
+            b";",
+            b"\xff",
+            b"\0",
+            "é".encode(),
+            b"\xef\xbb\xbf",
+            b"y",
+            b"1.5",
+        ]
+    ),
+    max_size=60,
+).map(b"".join)
+CELL = st.text('ab1 ,"\n\r\té', max_size=6).map(lambda text: f"x{text}x")
+
+
+@given(
+    st.lists(st.lists(CELL, min_size=3, max_size=3), min_size=1, max_size=8),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_well_formed_csv_reads_as_pythons_csv_wrote_it(
+    tmp_path_factory, rows, delimiter, line_end, quoting
+):
+    path = tmp_path_factory.getbasetemp() / "well-formed.csv"
+    lines = []
+    for row in [["a", "b", "y"], *rows]:
+        csv.writer(line := io.StringIO(), delimiter=delimiter, quoting=quoting).writerow(row)
+        lines.append(line.getvalue().removesuffix("\r\n") + line_end)
+    path.write_bytes("".join(lines).encode())
+    assert [[*x.values(), y] for x, y in read_rows(path, "y", task="classification")] == rows
+
+
+@settings(max_examples=1_500)
+@given(NOISE, st.integers(0, 60))
+def test_every_line_is_accounted_for_wherever_the_bytes_are_cut(data, cut):
+    framing = Framing(",", True, 2, 2)
+    whole = records.scan(data, framing)
+    starts, outside = records.line_starts(data), bytearray(data)
+    for start, end, line in whole.table[:, [START, END, LINE]]:
+        assert np.searchsorted(starts, start, side="right") - 1 == line
+        outside[start:end] = b" " * (end - start)
+    assert not outside.translate(None, b' ,"\t\r\n\0\xef\xbb\xbf')
+
+    first = records.scan(data[:cut], framing, final=False)
+    rest = records.scan(data[first.length :], framing)
+    assert [*first.table[:, STATUS], *rest.table[:, STATUS]] == list(whole.table[:, STATUS])
+    assert first.tidy.tobytes() + rest.tidy.tobytes() == whole.tidy.tobytes()
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(
+        [b"", b"x,y\n", b"x,y\n1,2\n3,4\n", b"x;c;y\n1,5;a;2\n", b'{"y": 1}\n', b"1 3:1\n"]
+    ),
+    NOISE,
+)
+def test_no_head_crashes_the_layout(tmp_path_factory, head, noise):
+    path = tmp_path_factory.getbasetemp() / "noise"
+    path.write_bytes(head + noise)
+    rows = []
+    with suppress(StreamSGDError):
+        rows += read_rows(path, "y", on_bad_row=rows.append)
+    assert len(rows) <= len((head + noise).splitlines())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_rows_values_never_depend_on_its_block(project, block_bytes, seed):
+    rng = random.Random(seed)
+    cells = [
+        "1",
+        "-2.5e3",
+        "",
+        " 3 ",
+        "NA",
+        " NA",
+        "nan",
+        "-nan",
+        "inf",
+        "x",
+        '"4"',
+        '"',
+        "true",
+        "é",
+        "+.5",
+        "1,2",
+    ]
+    odd = [
+        ",".join(rng.choices(cells, k=3)) + rng.choice(["\n", "\r\n", "\r", "\n\n"])
+        for _ in range(300)
+    ]
+    path = project.write("odd.csv", ["x,c,y\n", *["1,a,2\n"] * 1_200, *odd, "x,c,y\n", ",,\n"])
+
+    def read(size):
+        block_bytes(size)
+        rows = []
+        rows += read_rows(path, "y", on_bad_row=rows.append, max_bad_rows=1)
+        return rows
+
+    assert read(1) == read(40) == read(10**6)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (lambda: "7" * 50_000_000 + "\n", "longer than 4 MB"),
+        (lambda: '1,2,3,"never closed\n', "does not close"),
+    ],
+)
+def test_an_overlong_line_or_a_stray_quote_costs_one_line(project, fault, reason):
+    frame = linear_stream().assign(note="plain")
+    frame.loc[103, "note"] = "a, b"
+    lines = csv_lines(frame)
+    lines[200] = lines[200].replace("plain", '5" pipe')
+    run = project.learnt(lines[:101])
+    project.write(run.data.name, [*lines[:101], fault(), *lines[101:]])
+    tracemalloc.start()
+    run.run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    run.run()
+    assert [(bad["line"], reason in bad["reason"]) for bad in run.rejects] == [("102", True)]
+    assert peak < 40e6
+    assert run.bits() == project.learnt(lines).bits()
+    assert 'note=5" pipe' in run.model.weights
+    assert project.learnt(run.data).bits() == run.bits()
