@@ -40,8 +40,8 @@ from stream_sgd.model.kernel.state import (
 from stream_sgd.values import LARGEST_NUMBER, Floats
 
 Z_LIMIT = 10.0
-HOLD_FROM, HOLD_SDS = 32.0, 100.0  # From this value on, one outlier cannot flatten a column.
-FIRST_REVIEW, FLATTENED = 8.0, 20.0
+HOLD_FROM, HOLD_SDS = 32.0, 30.0  # From this value on, one outlier cannot flatten a column.
+FIRST_REVIEW, FLATTENED = 8.0, 50.0
 LANE_NUMBERS = (0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0)
 
 

@@ -10,7 +10,7 @@ from stream_sgd.model.kernel.state import BY_RANK, MOST_WHITENED, RANK, RAW, SHA
 from stream_sgd.values import Floats
 
 RIDGE = 0.003  # Beside it stands columns/rows, which is what a sample's correlations are worth.
-SAMPLE_ALL_UNTIL, SAMPLE_EVERY, MEMORY = 1_024, 13, 2_000
+SAMPLE_ALL_UNTIL, SAMPLE_EVERY, MEMORY = 2_048, 7, 4_000
 LONGEST_WAIT = 4_096
 
 
