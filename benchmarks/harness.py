@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,31 +32,33 @@ class Result:
     loss: float | None
 
 
+# A child's peak memory starts at its parent's, so a small process starts and measures it.
+LAUNCHER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\\n", time.perf_counter() - began, usage.ru_maxrss / 1024)
+sys.exit(status != 0)
+"""
+
+
 def run_once(command):
     with tempfile.TemporaryDirectory(dir=DATA) as folder, Path(folder, "out").open("w+") as out:
-        began = time.perf_counter()
         cat = command.piped and subprocess.Popen(["cat", command.piped], stdout=subprocess.PIPE)
-        process = subprocess.Popen(
-            [str(argument) for argument in command.arguments],
-            stdin=cat.stdout if cat else subprocess.DEVNULL,
-            stdout=out,
-            stderr=out,
-            cwd=folder,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, status
+        arguments = [PYTHON, "-S", "-c", LAUNCHER, *map(str, command.arguments)]
+        stdin = cat.stdout if cat else subprocess.DEVNULL
+        status = subprocess.call(arguments, stdin=stdin, stdout=out, stderr=out, cwd=folder)
         if cat:
-            cat.stdout.close()
-            cat.wait()
+            cat.communicate()
         out.seek(max(os.fstat(out.fileno()).st_size - 100_000, 0))
-        text = out.read()
+        text, _, figures = out.read().rstrip().rpartition("\n")
     if status:
         raise SystemExit(f"{command.arguments} failed:\n{text[-2000:]}")
+    seconds, megabytes = map(float, figures.split())
     if command.self_timed:
         seconds, loss = map(float, text.split()[-2:])
-    else:
-        loss = command.loss(text)
-    return Result(seconds, usage.ru_maxrss / 1024, loss)
+        return Result(seconds, megabytes, loss)
+    return Result(seconds, megabytes, command.loss(text.rstrip()))
 
 
 def race(*commands):

@@ -60,7 +60,7 @@ def vw_loss(text):
 def vw(table, *options, form="vw", piped=False):
     arguments = [*options, *["--loss_function", "logistic"] * bool(table.classes)]
     arguments += ["--oaa", table.classes, "--probabilities"] if table.classes > 2 else []
-    arguments += ["-d", "/dev/stdin" if piped else table.path(form)] if form else []
+    arguments += ["-d", "/dev/stdin" if piped else table.path(form)]
     return Command(
         [PYTHON, "-m", "vowpalwabbit", *arguments], vw_loss, table.path(form) if piped else None
     )
@@ -95,7 +95,7 @@ def from_parquet():
     cache = DENSE.path("vw").with_suffix(".cache")
     if not cache.exists():
         run_once(vw(DENSE, "--cache_file", cache))
-    return Case(ours(DENSE, "parquet"), vw(DENSE, "--cache_file", cache, form=None))
+    return Case(ours(DENSE, "parquet"), vw(DENSE, "--cache_file", cache))
 
 
 def predicting(folder):

@@ -51,6 +51,7 @@ class Table:
             DATA.mkdir(exist_ok=True)
             self._write(partial := path.with_name(f"partial.{form}"), form)
             partial.rename(path)
+            os.sync()  # Or the disk would still be busy with it while something is timed.
         return path
 
     def batches(self):

@@ -16,6 +16,7 @@ from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_MACHINE = Path(__file__).with_name("machine.py")
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
@@ -54,7 +55,7 @@ def compiled(
 
     def decorate(function: Function) -> Function:
         dispatcher = numba.njit(function, nogil=release_gil, no_cfunc_wrapper=True, **_OPTIONS)
-        callees = sorted(calls_into.glob("*.py")) if calls_into else []
+        callees = [_MACHINE, *(sorted(calls_into.glob("*.py")) if calls_into else [])]
         try:
             dispatcher._cache = _Cache(function, callees)
         except RuntimeError:

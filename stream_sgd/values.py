@@ -60,7 +60,8 @@ def tidy(text: str) -> str:
 
 def name_key(name: object) -> str:
     """What column names are matched and ordered by."""
-    return tidy(str(name)).casefold()
+    text = str(name)
+    return text.strip().lower() if text.isascii() else tidy(text).casefold()
 
 
 def to_number(value: Any) -> float:

@@ -5,9 +5,9 @@ missing. Written out, z = x/sd - mean/sd + [x is missing]·mean/sd: three terms,
 weight is shared out among a column, the intercept and the column's missing-value flag.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import product
-from math import prod
 
 import numpy as np
 
@@ -21,9 +21,11 @@ from stream_sgd.model.kernel.state import (
     PER_SD,
     SD,
 )
-from stream_sgd.values import Floats
+from stream_sgd.values import Floats, Integers
 
-INTERCEPT_NAME = ""
+MISSING = "=<missing>"
+
+Terms = dict[str, list[tuple[str, float]]]
 
 
 @dataclass(frozen=True)
@@ -35,65 +37,77 @@ class Coefficients:
     effects: Floats
     intercept: Floats
 
-    def strongest_first(self) -> "Coefficients":
-        order = np.argsort(-np.abs(self.effects).max(axis=1, initial=0), kind="stable")
-        names = [self.names[place] for place in order]
-        return Coefficients(names, self.values[order], self.effects[order], self.intercept)
-
-    def head(self, count: int | None) -> "Coefficients":
-        parts = self.names[:count], self.values[:count], self.effects[:count]
-        return Coefficients(*parts, self.intercept)
-
 
 def coefficients(encoder: Encoder, sign: float, most: int | None = None) -> Coefficients:
     """All named coefficients, or the `most` with the largest effects, strongest first."""
-    memory, columns = encoder.memory, encoder.columns
-    weights, count = memory.voted_weights() * sign, memory.numbers
-    scaled, scaler = memory.record["scale"], memory.scaler[:, :count]
-    tallies = memory.tallies[: len(weights)]
+    memory, count = encoder.memory, encoder.memory.numbers
+    named = memory.first_word_slot + encoder.vocabulary.named
+    values, scaled = memory.voted_weights(named) * sign, memory.record["scale"]
+    scaler, tallies = memory.scaler[:, :count], memory.tallies[:named]
+    numbers, flags = slice(1, 1 + count), slice(1 + count, 1 + 2 * count)
+    per_sd, mean = scaler[[PER_SD, MEAN]] if scaled else (np.ones(count), np.zeros(count))
 
-    rows = max(tallies[INTERCEPT, MARK_SQUARES], 1)
-    share = tallies[:, MARK_SQUARES] / rows
+    share = tallies[:, MARK_SQUARES] / max(memory.rows_ever, 1)
     spreads = np.sqrt(np.where(share <= 1, share * (1 - share), share))
-    spreads[1 : 1 + count] = scaler[SD] * (scaler[PER_SD] if scaled else 1)
-    effects = weights * spreads[:, np.newaxis]
+    spreads[numbers] = scaler[SD] * per_sd
+    effects = values * spreads[:, np.newaxis]
+
     if encoder.sparse and scaled:
-        sizes = tallies[:, MARK_SIZE, np.newaxis]
-        weights = weights / np.where(sizes > 0, sizes, 1)
+        values /= np.where(tallies[:, MARK_SIZE] > 0, tallies[:, MARK_SIZE], 1)[:, np.newaxis]
+    values[numbers] *= per_sd[:, np.newaxis]
+    at_means = values[numbers] * mean[:, np.newaxis]
+    values[flags] += at_means
+    intercept = values[INTERCEPT] - [math.fsum(vector) for vector in at_means.T]
 
-    # What each named slot multiplies, and the terms that a standardised number stands for.
-    slots: dict[int, list[str]] = {INTERCEPT: []}
-    terms: dict[str, list[tuple[str, float]]] = {}
-    for j, column in enumerate(columns.numeric):
-        if scaler[COUNT, j]:
-            per_sd, mean = (scaler[PER_SD, j], scaler[MEAN, j]) if scaled else (1.0, 0.0)
-            slots[1 + j] = [column.name]
-            terms[column.name] = [(column.name, per_sd), (INTERCEPT_NAME, -mean * per_sd)]
-            if tallies[1 + count + j, MARK_SQUARES]:
-                slots[1 + count + j] = [flag := f"{column.name}=<missing>"]
-                terms[column.name].append((flag, mean * per_sd))
-    first = memory.first_word_slot
-    words = np.arange(encoder.vocabulary.named)
-    if most is not None and len(words) > most and not (count and columns.features.interactions):
-        strengths = np.abs(effects[first + words]).max(axis=1)
-        words = np.sort(np.argsort(-strengths, kind="stable")[:most])
-    slots.update(zip((first + words).tolist(), encoder.vocabulary.names(words), strict=True))
+    is_named = np.ones(named, np.bool_)
+    is_named[INTERCEPT], is_named[numbers] = False, scaler[COUNT] > 0
+    is_named[flags] = tallies[flags, MARK_SQUARES] > 0
+    slots = np.flatnonzero(is_named)
+    if not (count and encoder.features.interactions):
+        slots = slots[_strongest(effects[slots], most)]
+        names = ["*".join(parts) for parts in _names(encoder, slots)]
+        return Coefficients(names, values[slots], effects[slots], intercept)
 
-    places: dict[str, int] = {}
-    shares: list[tuple[int, int, float, bool]] = []
-    for slot, parts in slots.items():
-        if len(parts) == 1 and parts[0] not in terms:
-            shares.append((places.setdefault(parts[0], len(places)), slot, 1.0, True))
-            continue
-        choices = product(*(terms.get(part, [(part, 1.0)]) for part in parts))
-        for number, choice in enumerate(choices):
-            name = "*".join(part for part, _ in choice if part != INTERCEPT_NAME)
-            factor = prod(factor for _, factor in choice)
-            shares.append((places.setdefault(name, len(places)), slot, factor, number == 0))
+    terms: Terms = {}
+    for j, (_, name, _) in enumerate(encoder.columns.numeric):
+        gap = [(name + MISSING, mean[j] * per_sd[j])] if is_named[1 + count + j] else []
+        terms[name] = [(name, per_sd[j]), ("", -mean[j] * per_sd[j]), *gap]
+    found = _multiplied_out(_names(encoder, slots), values[slots], effects[slots], intercept, terms)
+    order = _strongest(found.effects, most)
+    return Coefficients([found.names[n] for n in order], found.values[order], found.effects[order], found.intercept)
 
-    to, source, factors, is_own = map(np.array, zip(*shares, strict=True))
-    values, own_effects = np.zeros((2, len(places), weights.shape[1]))
-    np.add.at(values, to, weights[source] * factors[:, np.newaxis])
-    np.add.at(own_effects, to[is_own], effects[source[is_own]])
-    found = Coefficients(list(places)[1:], values[1:], own_effects[1:], values[0])
-    return found.strongest_first().head(most)
+
+def _strongest(effects: Floats, most: int | None) -> Integers:
+    strengths = np.abs(effects).max(axis=1)
+    places = np.arange(len(strengths))
+    if most is not None and most < len(places):
+        places = np.flatnonzero(strengths >= np.partition(strengths, -most - 1)[-most - 1])
+    return places[np.argsort(-strengths[places], kind="stable")][:most]
+
+
+def _names(encoder: Encoder, slots: Integers) -> list[list[str]]:
+    """Each slot's name: in one part, or two for an interaction."""
+    numeric, first = encoder.columns.numeric, encoder.memory.first_word_slot
+    words = iter(encoder.vocabulary.names(slots[slots >= first] - first))
+    return [
+        next(words) if slot >= first else [numeric[(slot - 1) % len(numeric)].name + MISSING * (slot > len(numeric))]
+        for slot in slots.tolist()
+    ]
+
+
+def _multiplied_out(
+    names: list[list[str]], values: Floats, effects: Floats, intercept: Floats, terms: Terms
+) -> Coefficients:
+    """Share each interaction's weight out among the products of its numbers' terms."""
+    places, shares = {"": 0}, []
+    for source, parts in enumerate(names):
+        choices = [terms.get(part, [(part, 1.0)]) if parts[1:] else [(part, 1.0)] for part in parts]
+        for number, choice in enumerate(product(*choices)):
+            place = places.setdefault("*".join(part for part, _ in choice if part), len(places))
+            shares.append((place, source, math.prod(factor for _, factor in choice), number == 0))
+    table = np.array(shares).reshape(-1, 4)
+    to, sources = table[:, :2].astype(np.intp).T
+    summed, own_effects = np.zeros((2, len(places), values.shape[1]))
+    np.add.at(summed, to, values[sources] * table[:, 2:3])
+    np.add.at(own_effects, to, effects[sources] * table[:, 3:])
+    return Coefficients(list(places)[1:], summed[1:], own_effects[1:], intercept + summed[0])

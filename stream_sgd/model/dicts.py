@@ -14,7 +14,7 @@ from stream_sgd.model.columns import Columns
 from stream_sgd.model.encode import NO_VALUES, Encoder, by_name_key, sparse_order
 from stream_sgd.model.kernel.state import MARK_FIELDS, RAW, SLOT
 from stream_sgd.model.kinds import cells_of_value, kind_of_value
-from stream_sgd.model.marks import Cells
+from stream_sgd.model.marks import AHEAD, PADDING, Cells
 from stream_sgd.values import LARGEST_NUMBER, Floats, is_missing, name_key, to_number
 
 MOST_PLANS = 1_000
@@ -228,8 +228,9 @@ def _to_cells(values: Values) -> Cells:
     ends = list(accumulate(map(len, values.fields), initial=0))
     sparse = [1.0] * (len(cells) - len(values.sparse)) + values.sparse
     return Cells(
-        np.frombuffer(bytearray().join(cells), np.uint8),
+        np.frombuffer(bytearray().join([*cells, bytes(PADDING)]), np.uint8),
         np.array(list(accumulate(map(len, cells), initial=0))),
         np.array(list(pairwise(ends)), np.int64).reshape(-1, 2),
         np.array(sparse) if values.sparse else NO_VALUES,
+        np.empty(len(cells) + AHEAD, np.uint64),
     )

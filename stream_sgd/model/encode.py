@@ -15,7 +15,7 @@ from stream_sgd.model import kinds
 from stream_sgd.model.columns import Column, Columns
 from stream_sgd.model.kernel.state import MARK_FIELDS
 from stream_sgd.model.kinds import Strings
-from stream_sgd.model.marks import Cells
+from stream_sgd.model.marks import AHEAD, PADDING, Cells
 from stream_sgd.model.memory import Memory
 from stream_sgd.model.vocabulary import Vocabulary
 from stream_sgd.values import Flags, Floats, Integers, name_key
@@ -173,5 +173,5 @@ def _join(fields: list[Strings], values: Floats, rows: int) -> Cells:
         np.add(field.spans, cell, out=spans[f])
         np.add(field.bounds, bounds[cell], out=bounds[cell : cell + len(field.bounds)])
         cell += len(field.bounds) - 1
-    text = np.concatenate([np.zeros(0, np.uint8), *(field.text for field in fields)])
-    return Cells(text, bounds, spans, values)
+    text = np.concatenate([*(field.text for field in fields), np.zeros(PADDING, np.uint8)])
+    return Cells(text, bounds, spans, values, np.empty(len(bounds) + AHEAD, np.uint64))

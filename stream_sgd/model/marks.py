@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_sgd.compiled import compiled, inlined
+from stream_sgd.machine import eight_bytes, prefetch
 from stream_sgd.model.kernel.state import FACTOR_BASE, FACTORS, RAW, SLOT
 from stream_sgd.values import Bytes, Flags, Floats, Integers, Keys
 
@@ -20,7 +21,7 @@ MISSING = tuple(b"<missing>")
 
 # A field whose values are nearly all new, such as an id, is on probation: a value gets a slot only
 # when it comes again while its hash is still among the sightings.
-PROBATION_FROM, PROBATION_SHARE, SIGHTINGS = 100, 0.9, 1 << 16
+PROBATION_FROM, PROBATION_SHARE, SIGHTINGS = 256, 0.95, 1 << 16
 
 # A field is a source of marks: a column, or one part of a date.
 FIELD = np.dtype(
@@ -36,17 +37,20 @@ FIELD = np.dtype(
 # Places in `sizes`.
 NAMED, LIMIT, OVERFLOWED, ROWS, FIRST_SLOT, SPARSE, ROOM_WANTED = range(7)
 
-_FNV_PRIME, _MIXER = np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
+PADDING, AHEAD = 8, 16  # A cell's place in the table is fetched so many cells before it is needed.
+
+_ALL, _MIXER = np.uint64(2**64 - 1), np.uint64(0x9E3779B97F4A7C15)
 _HALF, _ONE = np.uint64(32), np.uint64(1)
 
 
 class Cells(NamedTuple):
     """Some rows' text: field f has, in row i, the cells from spans[f, i] to spans[f, i + 1]."""
 
-    text: Bytes
+    text: Bytes  # With PADDING bytes to spare at its end.
     bounds: Integers  # Cell c is text[bounds[c] : bounds[c + 1]].
     spans: Integers
     values: Floats  # By cell, for sparse numbers. If empty, all are 1.
+    keys: Keys  # Room for each cell's key, and AHEAD more.
 
 
 class Store(NamedTuple):
@@ -68,6 +72,7 @@ class Fields(NamedTuple):
 def mix(key: Any) -> Any:
     """Spread a hash over all its bits. It is never 0, which marks a free place."""
     key = (key ^ (key >> _HALF)) * _MIXER
+    key = (key ^ (key >> _HALF)) * _MIXER
     return max(key ^ (key >> _HALF), _ONE)
 
 
@@ -78,13 +83,22 @@ def is_gap(cells: Cells, cell: int) -> bool:
 
 
 @inlined
+def hash_cells(plan: Fields, cells: Cells) -> None:
+    """Each cell's key, from its field's seed, eight bytes at a time."""
+    for f in range(len(cells.spans)):
+        for cell in range(cells.spans[f, 0], cells.spans[f, -1]):
+            at, stop = cells.bounds[cell], cells.bounds[cell + 1]
+            key = plan.fields[f].seed + np.uint64(stop - at) * _MIXER
+            while stop - at > PADDING:
+                key, at = mix(key ^ eight_bytes(cells.text, (at,))), at + PADDING
+            half = np.uint64(4 * (stop - at))  # Two shifts, as one of 64 bits is undefined.
+            cells.keys[cell] = mix(key ^ (eight_bytes(cells.text, (at,)) & ~(_ALL << half << half)))
+
+
+@inlined
 def key_of(field: Any, cells: Cells, cell: int) -> Any:
-    """FNV-1a of a cell, from its field's seed. A numeric field has no cell."""
-    key = field.seed
-    if not field.number:
-        for at in range(cells.bounds[cell], cells.bounds[cell + 1]):
-            key = (key ^ np.uint64(cells.text[at])) * _FNV_PRIME
-    return mix(key)
+    """A numeric field has no cell."""
+    return field.seed if field.number else cells.keys[cell]
 
 
 @inlined
@@ -171,8 +185,8 @@ def screen(store: Store, field: Any, key: Any, learning: bool) -> bool:
 def word_of_cell(
     store: Store, plan: Fields, f: int, cells: Cells, cell: int, learning: bool
 ) -> int:
-    field = plan.fields[f]
-    key = key_of(field, cells, cell)
+    field, key = plan.fields[f], cells.keys[cell]
+    prefetch(store.table, (cells.keys[cell + AHEAD] & np.uint64(len(store.table) - 1), 0))
     place = place_of(store.table, key)
     if store.table[place, 0]:
         return int(store.table[place, 1])
@@ -192,7 +206,7 @@ def word_of_pair(
     store: Store, plan: Fields, pair: int, cells: Cells, a: int, b: int, learning: bool
 ) -> int:
     f, g = plan.pairs[pair, 0], plan.pairs[pair, 1]
-    key = mix(key_of(plan.fields[f], cells, a) * _FNV_PRIME + key_of(plan.fields[g], cells, b))
+    key = mix(key_of(plan.fields[f], cells, a) * _MIXER + key_of(plan.fields[g], cells, b))
     place = place_of(store.table, key)
     if store.table[place, 0]:
         return int(store.table[place, 1])
@@ -239,6 +253,8 @@ def find_marks(
     marks: Floats,
 ) -> int:
     """Write the marks of the rows from `start` on. Stops at, and returns, one that needs room."""
+    if start == 0:
+        hash_cells(plan, cells)
     for i in range(start, len(learnt)):
         end, learning, named = offsets[i], learnt[i], store.sizes[NAMED]
         store.sizes[ROOM_WANTED] = most = most_marks(plan, cells.spans, i)

@@ -10,6 +10,7 @@ from stream_sgd.errors import DivergedError, LimitError
 from stream_sgd.model.kernel import losses, state
 from stream_sgd.model.kernel.classic import SCHEDULES
 from stream_sgd.model.kernel.lanes import WIDTH
+from stream_sgd.model.kernel.rows import add_up_lanes
 from stream_sgd.values import Floats, Task
 
 MOST_WEIGHTS = 1 << 25  # Slots times classes: 2 GB.
@@ -128,11 +129,11 @@ class Memory:
         self.record["classes"] = known + 1
         self.fit_row(0)
 
-    def voted_weights(self) -> Floats:
+    def voted_weights(self, slots: int) -> Floats:
         """The one linear model that the lanes add up to, as weights[slot, vector]."""
-        lanes = self.weights[: self.record["slots"]]
-        # Not a matrix product, whose rounding may depend on the array's length.
-        return sum((lanes[:, :, k] * self.record["vote"][k] for k in range(WIDTH)), np.zeros(1))
+        voted = np.empty((slots, self.weights.shape[1]))
+        add_up_lanes(self.weights, self.learner, voted)
+        return voted
 
     def begin_objective(self) -> None:
         """Have the kernel sum the objective from here on, from the weights' exact norms."""
@@ -160,7 +161,7 @@ class Memory:
 
     def start_from(self, other: "Memory") -> None:
         """Take over the model and scaler that `other` learnt, whatever its settings were."""
-        voted = other.voted_weights()
+        voted = other.voted_weights(other.record["slots"])
         weights = np.zeros((*voted.shape, self.weights.shape[2]))
         weights[:, :, : WIDTH if self.is_auto else 1] = voted[:, :, np.newaxis]
         self._adopt(weights, other.tallies[: len(voted)], other.scaler[:, : other.numbers])

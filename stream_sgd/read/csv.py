@@ -14,9 +14,11 @@ from stream_sgd.read.cells import invalid_utf8, spread
 from stream_sgd.read.header import read_head
 from stream_sgd.read.layout import Layout, Raw
 from stream_sgd.read.records import LINE, Records
+from stream_sgd.values import Bytes
 
 __all__ = ["parse", "read_head"]
 
+_FLOAT, _STRING = pa.float64(), pa.string()
 BOM = "\ufeff".encode()
 
 
@@ -36,8 +38,7 @@ def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
     good &= is_row
     text = scanned.tidy if good.all() else arrow.to_bytes(tidy.filter(arrow.from_numpy(good)))[0]
     width, quoting = layout.framing.width, layout.framing.quoting and b'"' in scanned.data
-    typed = _read(text, layout, width, quoting, typed=True)
-    columns = typed or _read(text, layout, width, quoting, typed=False)
+    columns = _read(text, layout, width, quoting)
     assert columns is not None, "the scanner lets through only what pyarrow can split"
 
     rows, places = np.flatnonzero(is_row), np.cumsum(is_row) - 1
@@ -53,21 +54,21 @@ def _parse_plain(data: bytes, layout: Layout) -> dict[str, arrow.Array] | None:
     """The columns, if each line is a row of the right width, and each number is a plain one."""
     if b"\0" in data or not (data.isascii() or _is_utf8_without_bom(data)):
         return None
-    columns = _read(data, layout, layout.framing.widest, quoting=False, typed=True)
+    columns = _read(data, layout, layout.framing.widest, quoting=False)
     if not columns:
         return None
-    blank = None
-    for column in columns.values():
-        if column.type == pa.float64():
-            if not column.null_count:
-                return columns  # So no line is blank, and none is the header again.
-            empty = column.is_null()
+    # A blank line is empty in every column, and a repeated header has each column's own name.
+    odd = None
+    for name, column in columns.items():
+        if column.type != pa.float64():
+            own = pc.is_in(pc.ascii_trim_whitespace(column), arrow.from_strings(["", name]))
+        elif column.null_count:
+            own = column.is_null()
         else:
-            empty = pc.equal(pc.ascii_trim_whitespace(column), arrow.text(""))
-        blank = empty if blank is None else pc.and_(blank, empty)
-        if not pc.any(blank).as_py():
-            is_typed = any(column.type == pa.float64() for column in columns.values())
-            return columns if is_typed else None
+            return columns
+        odd = own if odd is None else pc.and_(odd, own)
+        if not pc.any(odd).as_py():
+            return columns
     return None
 
 
@@ -79,48 +80,41 @@ def _is_utf8_without_bom(data: bytes) -> bool:
 
 
 def _read(
-    text: bytes | np.ndarray, layout: Layout, fields: int, quoting: bool, typed: bool
+    text: bytes | Bytes, layout: Layout, fields: int, quoting: bool
 ) -> dict[str, arrow.Array] | None:
-    """The columns that are read, with the numeric ones as floats if `typed`; None if it fails."""
+    """The columns that are read: as floats where all are plain numbers. None if a row is ragged."""
+    numeric = {name for name, c in layout.columns.items() if c.kind == "numeric" and not c.unit}
     places = {
         name: str(place)
         for place, name in enumerate(layout.names)
         if name in layout.columns or name == layout.totals_in
     }
-    types = {
-        place: pa.float64()
-        if typed and column and column.kind == "numeric" and not column.unit
-        else pa.string()
-        for name, place in places.items()
-        for column in [layout.columns.get(name)]
-    }
     if not len(text) or not places:
-        return {name: pa.nulls(0, types[place]) for name, place in places.items()}
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(text),
-            pyarrow.csv.ReadOptions(
-                column_names=list(map(str, range(fields))),
-                use_threads=False,
-                block_size=len(text) + 1,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.framing.delimiter,
-                quote_char='"' if quoting else False,
-                newlines_in_values=quoting,
-                ignore_empty_lines=False,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=["", *layout.gaps],
-                decimal_point=layout.style.decimal,
-                check_utf8=False,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    columns = dict(zip(places, table.combine_chunks().to_batches()[0].columns, strict=True))
-    return (
-        columns if numbers.in_range(c for c in columns.values() if c.type == pa.float64()) else None
+        return {name: pa.nulls(0, pa.string()) for name in places}
+    reading = pyarrow.csv.ReadOptions(
+        column_names=list(map(str, range(fields))), use_threads=False, block_size=len(text) + 1
     )
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=layout.framing.delimiter,
+        quote_char='"' if quoting else False,
+        newlines_in_values=quoting,
+        ignore_empty_lines=False,
+    )
+    for floats in (numeric, set()) if numeric else (set(),):
+        converting = pyarrow.csv.ConvertOptions(
+            column_types={p: _FLOAT if name in floats else _STRING for name, p in places.items()},
+            include_columns=list(places.values()),
+            null_values=["", *layout.gaps],
+            decimal_point=layout.style.decimal,
+            check_utf8=False,
+        )
+        try:
+            table = pyarrow.csv.read_csv(pa.py_buffer(text), reading, parsing, converting)
+        except pa.ArrowInvalid as error:
+            if "conversion error" in str(error):
+                continue
+            return None
+        columns = dict(zip(places, table.combine_chunks().to_batches()[0].columns, strict=True))
+        if numbers.in_range([columns[name] for name in floats]):
+            return columns
+    return None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -110,13 +110,10 @@ def settle_style(
     return best[0]
 
 
-def in_range(columns: Iterable[arrow.Array]) -> bool:
-    """Whether float columns hold only nulls and numbers of a size that can be learnt."""
-    for column in columns:
-        values = arrow.stored_values(column, np.float64)
-        if not -LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER:
-            return False
-    return True
+def in_range(columns: list[arrow.Array]) -> bool:
+    """Whether columns of floats hold only nulls and numbers of a size that can be learnt."""
+    values = arrow.stored_values(pa.concat_arrays(columns), np.float64) if columns else np.zeros(0)
+    return bool(-LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER)
 
 
 def checked(column: arrow.Array) -> arrow.Array:
@@ -131,6 +128,9 @@ def checked(column: arrow.Array) -> arrow.Array:
 
 def parse(column: arrow.Array, style: Style, unit: str) -> tuple[arrow.Array, dict[int, str]]:
     """A column of trimmed strings as floats, and what is wrong with the cells that are not."""
+    with suppress(pa.ArrowInvalid):
+        if style == Style() and in_range([floats := column.cast(pa.float64())]):
+            return floats, {}
     text = column
     if unit:
         text = pc.utf8_trim_whitespace(

@@ -83,7 +83,8 @@ def line_ends(data: bytes) -> Flags:
 
 
 def count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(line_ends(data)))
+    """The sum of `line_ends`, without the array."""
+    return _count_inner_ends(np.frombuffer(data, np.uint8)) + data.endswith((b"\n", b"\r"))
 
 
 def line_starts(data: bytes) -> Integers:
@@ -98,6 +99,14 @@ def scan(data: bytes, framing: Framing, final: bool = True) -> Records:
     shape = delimiter, _QUOTE if framing.quoting else -1, framing.width, framing.widest
     count, length = _scan(np.frombuffer(data, np.uint8), shape, final, table, tidy)
     return Records(data, table[:count], tidy[: table[count - 1, TIDY_END] if count else 0], length)
+
+
+@compiled()
+def _count_inner_ends(data: Bytes) -> int:
+    count, followers = np.int32(0), data[1:]  # 32 bits, so that more bytes go in a vector.
+    for at in range(len(followers)):
+        count = np.int32(count + ((data[at] == _LF) | (data[at] == _CR) & (followers[at] != _LF)))
+    return int(count)
 
 
 @compiled()

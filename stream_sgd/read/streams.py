@@ -207,11 +207,11 @@ class File:
             ) from error
 
     def _read_on(self, size: int) -> bytes:
-        """One read takes in the last bytes again, so a truncation cannot slip in between."""
-        seen, size = len(self._witness), min(size, self.limit - self._raw_offset)
-        data = os.pread(self._descriptor, seen + size, self._raw_offset - seen)
-        if not data.startswith(self._witness):
+        """The last bytes are checked after the read, so a truncation cannot slip in between."""
+        at, seen = self._raw_offset, len(self._witness)
+        data = os.pread(self._descriptor, min(size, self.limit - at), at)
+        if os.pread(self._descriptor, seen, at - seen) != self._witness:
             raise Rewritten
-        self._raw_offset += len(data) - seen
-        self._witness = data[-WITNESS_BYTES:]
-        return data[seen:]
+        self._raw_offset += len(data)
+        self._witness = (self._witness + data[-WITNESS_BYTES:])[-WITNESS_BYTES:]
+        return data

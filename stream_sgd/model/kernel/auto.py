@@ -126,14 +126,17 @@ def find_directions(
     tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: int, rows: float
 ) -> None:
     for j in range(0, s.numbers, WIDTH):
-        rate, z = 1.0 / sqrt(1.0 + load(scaler, (SQUARES, j))), load(row, (Z, j))
-        store(row, (FADING, j), z * rate)
-        store(row, (SHAPED, j), z * rate * rate * rows)  # As if it were correlated with no other.
-    if s.scale:
+        store(row, (FADING, j), load(scaler, (SQUARES, j)))
+    for entry in range(s.numbers, entries - 1):
+        row[FADING, entry] = tallies[int(row[SLOT, entry]), MARK_SQUARES]
+    for entry in range(0, entries - 1, WIDTH):
+        rate, z = 1.0 / sqrt(1.0 + load(row, (FADING, entry))), load(row, (Z, entry))
+        store(row, (FADING, entry), z * rate)
+        store(row, (SHAPED, entry), z * rate * rate * rows)  # As if correlated with no other.
+    if s.scale and s.numbers:
         whiten(scaler, s, row, rows)
     for entry in range(s.numbers, entries - 1):
         slot = int(row[SLOT, entry])
-        row[FADING, entry] = row[Z, entry] / math.sqrt(1.0 + tallies[slot, MARK_SQUARES])
         row[SHAPED, entry] = row[Z, entry] * min(rows - tallies[slot, MARK_LAST], LONGEST_ABSENCE)
         tallies[slot, MARK_LAST] = rows
 

@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from stream_sgd.compiled import inlined
+from stream_sgd.machine import address, call_llvm, primitive
 
 WIDTH = 8
 
@@ -95,64 +96,45 @@ _overload([operator.gt], _mask, _comparison(">"))
 _overload([operator.ge], _mask, _comparison(">="))
 
 
-def _call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array_kind, index_kinds = signature.args[:2]
-    array = context.make_array(array_kind)(context, builder, arguments[0])
-    pairs = zip(cgutils.unpack_tuple(builder, arguments[1]), index_kinds, strict=True)
-    index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
-    item = cgutils.get_item_pointer(context, builder, array_kind, array, index)
-    return builder.bitcast(item, _FLOATS.as_pointer())
-
-
-def _primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
-    primitive: Callable[..., Any] = intrinsic(definition)
-    return primitive
-
-
-@_primitive
+@primitive
 def lanes(_: Any, values: Any) -> Any:
     """`lanes(values)`: from a tuple of eight numbers, or from one number for all."""
     return _lanes(values), _lane_wise(lambda builder, vector: vector)
 
 
-@_primitive
+@primitive
 def lane(_: Any, vector: Any, index: Any) -> Any:
     """`lane(vector, index)`: one of the eight numbers."""
     return types.float64(vector, types.intp), lambda c, builder, s, a: builder.extract_element(*a)
 
 
-@_primitive
+@primitive
 def load(_: Any, array: Any, index: Any) -> Any:
     """`load(array, index)`: the eight numbers that start at `array[index]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+        return builder.load(address(context, builder, signature, arguments, _FLOATS), align=8)
 
     return _lanes(array, index), generate
 
 
-@_primitive
+@primitive
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """`store(array, index, vector)`: the reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        builder.store(arguments[2], address(context, builder, signature, arguments, _FLOATS), align=8)
 
     return types.void(array, index, _lanes), generate
 
 
-@_primitive
+@primitive
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     """`where(mask, a, b)`: as in numpy."""
     return _lanes(mask, a, b), _lane_wise(ir.IRBuilder.select)
 
 
-@_primitive
+@primitive
 def any_of(_: Any, mask: Any) -> Any:
     """`any_of(mask)`: whether it holds in some lane."""
 
@@ -162,21 +144,21 @@ def any_of(_: Any, mask: Any) -> Any:
     return types.boolean(mask), _lane_wise(emit)
 
 
-@_primitive
+@primitive
 def sqrt(_: Any, x: Any) -> Any:
     """`sqrt(x)`: the root of each lane."""
     name = f"llvm.sqrt.v{WIDTH}f64"
-    return _lanes(x), _lane_wise(lambda builder, vector: _call_llvm(builder, name, _FLOATS, vector))
+    return _lanes(x), _lane_wise(lambda builder, vector: call_llvm(builder, name, _FLOATS, vector))
 
 
-@_primitive
+@primitive
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """`multiply_add(a, b, c)`: a·b + c, in one instruction where the processor has it."""
     name = f"llvm.fmuladd.v{WIDTH}f64"
-    return _lanes(a, b, c), _lane_wise(lambda builder, *v: _call_llvm(builder, name, _FLOATS, *v))
+    return _lanes(a, b, c), _lane_wise(lambda builder, *v: call_llvm(builder, name, _FLOATS, *v))
 
 
-@_primitive
+@primitive
 def _two_to_the(_: Any, whole_number: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         biased = builder.add(builder.fptosi(vector, _INTEGERS), _INTEGERS(_EXPONENT_BIAS))
@@ -185,7 +167,7 @@ def _two_to_the(_: Any, whole_number: Any) -> Any:
     return _lanes(whole_number), _lane_wise(emit)
 
 
-@_primitive
+@primitive
 def _exponent_of(_: Any, positive: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         biased = builder.lshr(builder.bitcast(vector, _INTEGERS), _INTEGERS(_MANTISSA_BITS))

@@ -1,17 +1,18 @@
-"""The kernel's two doors: one row, and a loop of the same over many."""
+"""The kernel's doors: one row, a loop of the same over many, and the weights read out."""
 
 import math
 from pathlib import Path
 from typing import Any
 
 from stream_sgd.compiled import compiled, inlined
+from stream_sgd.machine import prefetch
 from stream_sgd.model.kernel.auto import auto_step, uses_softmax
 from stream_sgd.model.kernel.classic import AUTO, classic_step
 from stream_sgd.model.kernel.lanes import WIDTH, load, store, total
 from stream_sgd.model.kernel.linear import lane_margins
 from stream_sgd.model.kernel.losses import to_probabilities
 from stream_sgd.model.kernel.scaler import observe, standardise
-from stream_sgd.model.kernel.state import MARGINS, OK, OUTPUT, RAW, Learner
+from stream_sgd.model.kernel.state import MARGINS, MARK_FIELDS, OK, OUTPUT, RAW, SLOT, Learner
 from stream_sgd.values import Floats, Integers
 
 KERNEL = Path(__file__).parent
@@ -102,9 +103,12 @@ def row_steps(
         for j in range(columns):
             row[RAW, j] = numbers[i, j]
         count = offsets[i + 1] - offsets[i]
-        for field in range(len(marks)):
-            for mark in range(count):
+        for mark in range(count):
+            for field in range(MARK_FIELDS):
                 row[field, columns + mark] = marks[field, offsets[i] + mark]
+        for mark in range(offsets[i + 1], offsets[min(i + 2, len(targets))]):  # The next row's.
+            prefetch(weights, (int(marks[SLOT, mark]), 0, 0))
+            prefetch(tallies, (int(marks[SLOT, mark]), 0))
         predictions[i] = row_step(
             weights, tallies, scaler, learner, row, count, targets[i], row_weights[i]
         )
@@ -113,3 +117,10 @@ def row_steps(
         for c in range(learner[0].classes):
             scores[i, c] = row[OUTPUT, c]
     return len(targets)
+
+
+@compiled(calls_into=KERNEL)
+def add_up_lanes(weights: Floats, learner: Any, voted: Floats) -> None:
+    for slot in range(len(voted)):
+        for vector in range(voted.shape[1]):
+            voted[slot, vector] = total(load(learner[0].vote, (0,)) * load(weights, (slot, vector, 0)))

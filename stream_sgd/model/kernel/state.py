@@ -38,9 +38,9 @@ COUNT, MEAN, DEVIANCE, LATE_COUNT, LATE_MEAN, LATE_DEVIANCE = range(6)
 SD, PER_SD, SQUARES, RANK = range(6, SCALER_FIELDS)
 MOST_WHITENED = 64
 
-# Fields of `row`. The first six are by entry, MARGINS by vector and lane, OUTPUT by class.
-ROW_FIELDS = 9
-RAW, SLOT, FACTORS, Z, FADING, SHAPED, BY_RANK, MARGINS, OUTPUT = range(ROW_FIELDS)
+# Fields of `row`. Six are by entry, two by rank, MARGINS by vector and lane, OUTPUT by class.
+ROW_FIELDS = 10
+RAW, SLOT, FACTORS, Z, FADING, SHAPED, BY_RANK, WHITENED, MARGINS, OUTPUT = range(ROW_FIELDS)
 MARK_FIELDS = FACTORS + 1  # Those that an encoder fills in.
 
 # An interaction's mark is multiplied by the z of up to two numeric columns. FACTORS holds their

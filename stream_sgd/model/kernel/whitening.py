@@ -6,7 +6,16 @@ rank in that order. It is sampled, and inverted ever more seldom, so a row pays 
 
 from stream_sgd.compiled import inlined
 from stream_sgd.model.kernel.lanes import WIDTH, lanes, load, multiply_add, store
-from stream_sgd.model.kernel.state import BY_RANK, MOST_WHITENED, RANK, RAW, SHAPED, Learner, Z
+from stream_sgd.model.kernel.state import (
+    BY_RANK,
+    MOST_WHITENED,
+    RANK,
+    RAW,
+    SHAPED,
+    WHITENED,
+    Learner,
+    Z,
+)
 from stream_sgd.values import Floats
 
 RIDGE = 0.003  # Beside it stands columns/rows, which is what a sample's correlations are worth.
@@ -23,19 +32,19 @@ def whiten(scaler: Floats, s: Learner, row: Floats, rows: float) -> None:
     if rows >= s.invert_at:
         invert(s, ranked, RIDGE + ranked / rows)
         s.invert_at = rows + min(1.0 + rows // 8.0, LONGEST_WAIT)
+    for j in range(s.numbers):
+        row[BY_RANK, WIDTH - 1 + int(scaler[RANK, j])] = row[Z, j]  # The unranked land before it.
     for k in range(0, ranked, WIDTH):
-        product = lanes(0.0)
-        for j in range(s.numbers):
-            if scaler[RANK, j]:
-                product = multiply_add(
-                    load(s.inverse, (int(scaler[RANK, j]) - 1, k)), row[Z, j], product
-                )
-        store(row, (BY_RANK, k), product)
+        even, odd = lanes(0.0), lanes(0.0)  # Two sums halve the wait. Rows past `ranked` are 0.
+        for i in range(0, ranked, 2):
+            even = multiply_add(load(s.inverse, (i, k)), row[BY_RANK, WIDTH + i], even)
+            odd = multiply_add(load(s.inverse, (i + 1, k)), row[BY_RANK, WIDTH + i + 1], odd)
+        store(row, (WHITENED, k), even + odd)
     for j in range(s.numbers):
         if scaler[RANK, j]:
-            row[SHAPED, j] = row[BY_RANK, int(scaler[RANK, j]) - 1]
+            row[SHAPED, j] = row[WHITENED, int(scaler[RANK, j]) - 1]
     if rows <= SAMPLE_ALL_UNTIL or int(rows) % SAMPLE_EVERY == 0:
-        sample(scaler, s, row, ranked)
+        sample(s, row, ranked)
 
 
 @inlined
@@ -47,20 +56,14 @@ def rank_new_columns(scaler: Floats, s: Learner, row: Floats) -> None:
 
 
 @inlined
-def sample(scaler: Floats, s: Learner, row: Floats, ranked: int) -> None:
-    for j in range(s.numbers):
-        if scaler[RANK, j]:
-            row[BY_RANK, int(scaler[RANK, j]) - 1] = row[Z, j]
+def sample(s: Learner, row: Floats, ranked: int) -> None:
     s.samples = min(s.samples + 1.0, MEMORY)
     share = 1.0 / s.samples
-    for i in range(ranked):
-        for k in range(0, ranked, WIDTH):
+    for k in range(0, ranked, WIDTH):
+        z = load(row, (BY_RANK, WIDTH + k))
+        for i in range(ranked):
             old = load(s.correlations, (i, k))
-            store(
-                s.correlations,
-                (i, k),
-                old + (load(row, (BY_RANK, k)) * row[BY_RANK, i] - old) * share,
-            )
+            store(s.correlations, (i, k), old + (z * row[BY_RANK, WIDTH + i] - old) * share)
 
 
 @inlined
