@@ -7,7 +7,7 @@ run: .venv/.has-main
 	$(BIN)/stream-sgd run pipelines/bankloan.yaml
 
 test: .venv/.has-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .

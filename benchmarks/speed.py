@@ -178,6 +178,11 @@ def cases(folder):
         "dict of 10 numbers and 5 categories": (
             "river",
             5,
+            lambda: on_dicts(Table(200_000, 10, 5, classes=0, tail=40)),
+        ),
+        "dict, two categories with long tails": (
+            "river",
+            None,
             lambda: on_dicts(Table(200_000, 10, 5, classes=0)),
         ),
         "`learn_many` on a frame": ("scikit-learn", 1, lambda: on_a_frame("auto")),

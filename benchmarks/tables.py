@@ -35,6 +35,7 @@ class Table:
     words: int = 0  # In one column of free text.
     non_zeros: int = 0  # Among a million sparse columns.
     dated: bool = False
+    tail: int = 80_000  # Values in every other category. The rest have up to 40.
 
     @property
     def rows(self):
@@ -65,8 +66,7 @@ class Table:
             rows = min(step, self.rows - start)
             x = rng.normal(size=(rows, self.numbers)).round(4)
             margins, columns = x @ slopes, {f"x{j}": x[:, j] for j in range(self.numbers)}
-            # Half of the categories have up to 40 values, and half a long tail of 80,000 each.
-            tails = [(80_000 if j % 2 else 40) for j in range(self.categories)] + [
+            tails = [(self.tail if j % 2 else 40) for j in range(self.categories)] + [
                 50_000
             ] * self.words
             codes = [(tail ** rng.random(rows)).astype(np.int64) for tail in tails]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stream_sgd.values import Bytes, Flags, Floats, Integers
+from stream_sgd.values import Bounds, Bytes, Flags, Floats, Integers
 
 Array: TypeAlias = Any  # pyarrow.Array
 Table: TypeAlias = Any  # pyarrow.RecordBatch
@@ -51,14 +51,15 @@ def stored_values(column: Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
     return np.frombuffer(column.buffers()[1], dtype, len(column) + extra, start)
 
 
-def to_bytes(column: Array) -> tuple[Bytes, Integers]:
+def to_bytes(column: Array) -> tuple[Bytes, Bounds]:
     """A string column's bytes, and the n + 1 places where its cells start and end."""
-    bounds = stored_values(column, np.int32, extra=1).astype(np.int64)
+    bounds = stored_values(column, np.int32, extra=1)
     data = np.frombuffer(column.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
-    return np.require(data, requirements="W"), bounds - bounds[0]
+    # numba compiles a function again for an array that is read-only.
+    return data if data.flags.writeable else data.copy(), bounds - bounds[0]
 
 
-def from_bytes(data: Bytes | bytes, bounds: Integers) -> Array:
+def from_bytes(data: Bytes | bytes, bounds: Bounds | Integers) -> Array:
     buffers = pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)
     return pa.StringArray.from_buffers(len(bounds) - 1, *buffers)
 

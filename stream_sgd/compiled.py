@@ -7,6 +7,7 @@ out reference counting. There is no fastmath, because it reorders sums and so ch
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -31,9 +32,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         self._digest = hashlib.sha256(b"".join(map(Path.read_bytes, callees))).hexdigest()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if (code := super().load_overload(signature, context)) is None:
-            _say_once("Compiling the learner for this machine. Later runs start from the cache.")
-        return code
+        """Unlike numba's own, this does not first import all that a compilation would need."""
+        with suppress(OSError):
+            if (code := self._load_overload(signature, context)) is not None:
+                return code
+        _say_once("Compiling the learner for this machine. Later runs start from the cache.")
+        return None
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return (*super()._index_key(signature, codegen), self._digest)

@@ -47,6 +47,8 @@ def eight_bytes(_: Any, array: Any, index: Any) -> Any:
     """`eight_bytes(array, index)`: those from `array[index]` on, as one little-endian number."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(address(context, builder, signature, arguments, ir.IntType(64)), align=1)
+        return builder.load(
+            address(context, builder, signature, arguments, ir.IntType(64)), align=1
+        )
 
     return types.uint64(array, index), generate

@@ -16,6 +16,7 @@ from stream_sgd.errors import quoted
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 Bytes: TypeAlias = NDArray[np.uint8]
+Bounds: TypeAlias = NDArray[np.int32]  # Of the cells of an Arrow column of strings.
 Keys: TypeAlias = NDArray[np.uint64]
 Flags: TypeAlias = NDArray[np.bool_]
 Task: TypeAlias = Literal["classification", "regression"]

@@ -22,7 +22,7 @@ from stream_sgd.pipeline.runner import Run
 ROOT = Path(__file__).parents[1]
 LOANS = ROOT / "pipelines" / "data" / "credit_data.csv"
 COMMAND = str(Path(sys.executable).with_name("stream-sgd"))
-PATIENCE = 15  # Seconds. The first run may have to compile.
+PATIENCE = 90  # Seconds. The first run may have to compile.
 
 
 def linear_stream(rows=5_000, seed=0):

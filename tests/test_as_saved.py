@@ -261,7 +261,8 @@ def test_json_lines_go_by_their_own_types(project, block_bytes):
 
 
 def test_libsvm_is_sparse_and_strict(project):
-    text = "# made by hand\n+1 10:2 3:0.5 7:0 # unsorted\n-1 qid:4 3000000:1e2 \n1 3:x\n1 3:1 3:2\n1 oops\n2:1\n"
+    text = "# a comment\n+1 10:2 3:0.5 7:0 # unsorted\n-1 qid:4 3000000:1e2 \n"
+    text += "1 3:x\n1 3:1 3:2\n1 oops\n2:1\n"
     bad = []
     rows = list(read_rows(project.write("rows.txt", text), "y", on_bad_row=bad.append))
     assert rows == [({"3": 0.5, "10": 2}, 1), ({"3000000": 100}, -1), ({"2": 1}, None)]

@@ -149,7 +149,8 @@ def test_a_pipelines_errors_name_the_key_and_the_line(project, text, message):
 
 
 def test_yaml_guesses_nothing_and_paths_go_by_where_they_were_written(project):
-    text = "task: regression\ntarget: no\nsource: {path: a.csv}\nfeatures: {use: [2024, 010, null]}\nmodel: {penalty: l2, alpha: 1e-6, scale: no}"
+    text = "task: regression\ntarget: no\nsource: {path: a.csv}\n"
+    text += "features: {use: [2024, 010, null]}\nmodel: {penalty: l2, alpha: 1e-6, scale: no}"
     path = project.write("sub/p.yaml", text)
     pipeline = load_pipeline(path, {"output.predictions": "out.csv"})
     assert (pipeline.target, pipeline.features.use) == ("no", ["2024", "010", "null"])

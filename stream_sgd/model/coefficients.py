@@ -74,7 +74,9 @@ def coefficients(encoder: Encoder, sign: float, most: int | None = None) -> Coef
         terms[name] = [(name, per_sd[j]), ("", -mean[j] * per_sd[j]), *gap]
     found = _multiplied_out(_names(encoder, slots), values[slots], effects[slots], intercept, terms)
     order = _strongest(found.effects, most)
-    return Coefficients([found.names[n] for n in order], found.values[order], found.effects[order], found.intercept)
+    return Coefficients(
+        [found.names[n] for n in order], found.values[order], found.effects[order], found.intercept
+    )
 
 
 def _strongest(effects: Floats, most: int | None) -> Integers:
@@ -90,7 +92,9 @@ def _names(encoder: Encoder, slots: Integers) -> list[list[str]]:
     numeric, first = encoder.columns.numeric, encoder.memory.first_word_slot
     words = iter(encoder.vocabulary.names(slots[slots >= first] - first))
     return [
-        next(words) if slot >= first else [numeric[(slot - 1) % len(numeric)].name + MISSING * (slot > len(numeric))]
+        next(words)
+        if slot >= first
+        else [numeric[(slot - 1) % len(numeric)].name + MISSING * (slot > len(numeric))]
         for slot in slots.tolist()
     ]
 

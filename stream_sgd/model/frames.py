@@ -88,8 +88,7 @@ def _numbers(series: Any) -> Floats:
                 to_number(extreme)
         return numbers
     codes, values = pd.factorize(series)
-    numbers = np.array([*map(to_number, values), np.nan])[codes]
-    return numbers
+    return np.asarray(np.array([*map(to_number, values), np.nan])[codes])
 
 
 def _to_column(series: Any, kind: Kind) -> arrow.Array:

@@ -19,6 +19,7 @@ from stream_sgd.compiled import compiled
 from stream_sgd.features import Kind
 from stream_sgd.model import words
 from stream_sgd.values import (
+    Bounds,
     Bytes,
     Floats,
     Integers,
@@ -44,7 +45,7 @@ class Strings(NamedTuple):
     """One field's cells for some rows: row i has those from spans[i] to spans[i + 1]."""
 
     text: Bytes
-    bounds: Integers
+    bounds: Bounds | Integers
     spans: Integers
 
 
@@ -85,12 +86,12 @@ def moments_of_column(column: arrow.Array) -> arrow.Array:
 def cells_of_value(kind: Kind, value: Any) -> tuple[list[bytes], ...]:
     """A value's cells, for each field of its kind."""
     if kind == "categorical":
-        return ([to_category(value).encode(errors="replace")],)
+        return _category_cells(value if type(value) is str else to_category(value))
     if kind == "datetime":
         return _calendar_cells(_hours(value))
     prose = unicodedata.normalize("NFKC", _prose(value)).encode(errors="replace")
     text, bounds, _ = words.split(
-        np.frombuffer(bytearray(prose), np.uint8), np.array([0, len(prose)])
+        np.frombuffer(bytearray(prose), np.uint8), np.array([0, len(prose)], np.int32)
     )
     joined, ends = text.tobytes(), bounds.tolist()
     return ([joined[start:stop] for start, stop in pairwise(ends)],)
@@ -102,7 +103,9 @@ def cells_of_column(kind: Kind, column: arrow.Array) -> list[Strings]:
         return _calendar_columns(column)
     if kind == "text":
         column = _as_strings(column, _prose)
-        column = pc.utf8_normalize(pc.utf8_trim_whitespace(column), "NFKC")
+        column = pc.utf8_trim_whitespace(column)
+        if arrow.to_bytes(column)[0].max(initial=0) > _DELETE:
+            column = pc.utf8_normalize(column, "NFKC")
         return [Strings(*words.split(*arrow.to_bytes(column)))]
     text, bounds = arrow.to_bytes(column := _as_strings(column, to_category))
     if not _are_plain(text, bounds):
@@ -113,17 +116,17 @@ def cells_of_column(kind: Kind, column: arrow.Array) -> list[Strings]:
 def _as_strings(column: arrow.Array, rule: Any) -> arrow.Array:
     """A column of strings, with "" for null. `rule` spells values of other types."""
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        column = column.cast(pa.string())
+        column = column if pa.types.is_string(column.type) else column.cast(pa.string())
         return pc.fill_null(column, arrow.text("")) if column.null_count else column
     return arrow.map_to_strings(column, rule)
 
 
 @compiled()
-def _are_plain(text: Bytes, bounds: Integers) -> bool:
+def _are_plain(text: Bytes, bounds: Bounds) -> bool:
     """Whether `to_category` is sure to leave every cell as it is."""
-    highest = 0
-    for byte in text:
-        highest |= byte
+    highest = np.uint8(0)
+    for at in range(len(text)):
+        highest = np.uint8(highest | text[at])
     for cell in range(len(bounds) - 1):
         start, last = bounds[cell], bounds[cell + 1] - 1
         if start <= last and (text[start] <= _SPACE or text[last] <= _SPACE):
@@ -133,6 +136,11 @@ def _are_plain(text: Bytes, bounds: Integers) -> bool:
         if start < last and text[last] == _POINT:
             return False
     return bool(highest <= _DELETE)
+
+
+@lru_cache(maxsize=1 << 12)
+def _category_cells(text: str) -> tuple[list[bytes]]:
+    return ([to_category(text).encode(errors="replace")],)
 
 
 def _prose(value: Any) -> str:

@@ -28,7 +28,7 @@ from stream_sgd.model.metrics import Scoreboard
 from stream_sgd.model.tallies import ABSOLUTE_ERROR, SQUARED_ERROR, ClassTally, Scored
 from stream_sgd.values import Floats, Integers, label_key
 
-# Of the learner's record: what adds up over shards, and what is their mean. The rest is the first's.
+# Of the learner's record: what adds up over shards, and what is averaged. The rest is one shard's.
 SUMMED = ("rows", "lane_steps", "l1_owed", "varied_rows")
 AVERAGED = (
     "lane_loss",
@@ -107,7 +107,7 @@ def _squares(memory: Memory) -> Floats:
 
 
 def _merge_scalers(memory: Memory, shards: list[Memory]) -> None:
-    """The sum of the shards' moments, less all but one of the copies of the start that they hold."""
+    """The sum of the shards' moments, less all but one of their copies of the start."""
     base, extra = memory.scaler.copy(), len(shards) - 1
     stacked = np.array([shard.scaler for shard in shards])
     # Moments about a common point add up. One near the means loses no digits.
@@ -190,7 +190,7 @@ def _merge_records(memory: Memory, shards: list[Memory]) -> None:
 def merge_scoreboards(
     board: Scoreboard, shards: Sequence[tuple[Scoreboard, Integers]], classes: int
 ) -> None:
-    """Add the shards' scores, each with its classes' numbers here. They began as `board.for_shard()`."""
+    """Add scoreboards that began as `board.for_shard()`, each with its classes' numbers here."""
     start = board.for_shard()
     for shard, numbers in shards:
         if isinstance(board.overall, ClassTally):

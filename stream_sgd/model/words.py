@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stream_sgd.compiled import compiled, inlined
-from stream_sgd.values import Bytes, Integers
+from stream_sgd.values import Bounds, Bytes, Integers
 
 GAP, LETTER, UNSPACED, SYMBOL = range(4)
 KIND_SHIFT = 24  # An entry of the alphabet is a kind above a lower-case code point.
@@ -45,7 +45,7 @@ def alphabet(size: int) -> Integers:
     return entries
 
 
-def split(text: Bytes, bounds: Integers) -> tuple[Bytes, Integers, Integers]:
+def split(text: Bytes, bounds: Bounds) -> tuple[Bytes, Integers, Integers]:
     """The different words of each cell of UTF-8: their bytes, their bounds and each cell's span.
 
     An empty cell gives one empty word, which stands for a missing value.
@@ -54,7 +54,7 @@ def split(text: Bytes, bounds: Integers) -> tuple[Bytes, Integers, Integers]:
     longest = int((bounds[1:] - bounds[:-1]).max(initial=0))
     words = np.empty(4 * len(text) + 4, np.uint8)
     word_bounds = np.empty(len(text) + len(bounds) + 1, np.int64)
-    spans, seen = np.empty(len(bounds), np.int64), np.zeros(2 << longest.bit_length(), np.int64)
+    spans, seen = np.empty(len(bounds), np.int64), np.zeros(4 << longest.bit_length(), np.int64)
     count = _split(text, bounds, letters, seen, words, word_bounds, spans)
     return words[: word_bounds[count]], word_bounds[: count + 1], spans
 
@@ -62,7 +62,7 @@ def split(text: Bytes, bounds: Integers) -> tuple[Bytes, Integers, Integers]:
 @compiled()
 def _split(
     text: Bytes,
-    bounds: Integers,
+    bounds: Bounds,
     letters: Integers,
     seen: Integers,
     words: Bytes,
@@ -71,7 +71,7 @@ def _split(
 ) -> int:
     count = word_bounds[0] = spans[0] = 0
     for cell in range(len(bounds) - 1):
-        at, stop, first = bounds[cell], bounds[cell + 1], count
+        at, stop, first = int(bounds[cell]), int(bounds[cell + 1]), count
         end, neighbour = word_bounds[count], 0
         while at < stop:
             point, at = _decode(text, at)
@@ -108,13 +108,14 @@ def _close(words: Bytes, bounds: Integers, seen: Integers, first: int, count: in
     start, digits = bounds[count], 0
     if start == end:
         return count
-    for at in range(start, end):
-        digits += _ZERO <= words[at] <= _NINE
-    place = 0
-    for at in range(start, end):
-        if digits == end - start >= LONG_NUMBER:
-            words[at] = ord("#")
-        place = (place * 131 + words[at]) & (len(seen) - 1)
+    word, place = words[start:end], 0
+    while digits < len(word) and _ZERO <= word[digits] <= _NINE:
+        digits += 1
+    if digits == len(word) >= LONG_NUMBER:
+        word[:] = ord("#")
+    for byte in word:
+        place = place * 31 + byte
+    place &= len(seen) - 1
     while seen[place] > first:  # Words of earlier cells count as free places.
         if _same(words, bounds[seen[place] - 1], bounds[seen[place]], start, end):
             return count

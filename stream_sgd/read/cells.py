@@ -21,10 +21,10 @@ from stream_sgd.values import (
     LONGEST_NAME,
     NUMBER_GAPS,
     TEXT_GAPS,
+    Bounds,
     Bytes,
     Flags,
     Floats,
-    Integers,
     label_key,
 )
 
@@ -198,7 +198,7 @@ def _first_bytes(gaps: tuple[str, ...]) -> Flags:
 
 
 @compiled()
-def _are_clean(text: Bytes, bounds: Integers, could_be_gap: Flags) -> bool:
+def _are_clean(text: Bytes, bounds: Bounds, could_be_gap: Flags) -> bool:
     for cell in range(len(bounds) - 1):
         start, stop = bounds[cell], bounds[cell + 1]
         if start < stop:

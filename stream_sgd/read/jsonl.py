@@ -80,6 +80,8 @@ def _parse_block(data: bytes, layout: Layout) -> dict[str, arrow.Array] | None:
             columns[name] = cells
         elif column.kind == "numeric":
             columns[name] = numbers.checked(cells)
+        elif cells.type == pa.int64():
+            columns[name] = cells.cast(pa.string())
         else:
             columns[name] = arrow.map_to_strings(cells, _spell)
     # pyarrow takes a line of `null` for an object with no keys.

@@ -17,9 +17,9 @@ from stream_sgd.values import (
     LARGEST_NUMBER,
     NUMBER_PATTERN,
     TRUTH_VALUES,
+    Bounds,
     Bytes,
     Flags,
-    Integers,
     to_number,
 )
 
@@ -118,7 +118,7 @@ def in_range(columns: list[arrow.Array]) -> bool:
 
 def checked(column: arrow.Array) -> arrow.Array:
     """Typed numbers as floats; or, if any is NaN or out of range, as text for `parse` to judge."""
-    floats = column.cast(pa.float64(), safe=False)
+    floats = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
     if not in_range([floats]):
         floats = arrow.blank_out(floats, pc.is_nan(floats))
         if (np.abs(arrow.to_floats(floats)) > LARGEST_NUMBER).any():
@@ -176,7 +176,7 @@ def _plain_cells(column: arrow.Array) -> Flags:
 
 
 @compiled()
-def _mark_plain(text: Bytes, bounds: Integers, plain: Flags) -> None:
+def _mark_plain(text: Bytes, bounds: Bounds, plain: Flags) -> None:
     """Whether each cell fits NUMBER_PATTERN; a regular expression takes ten times as long."""
     for cell in range(len(plain)):
         stop = bounds[cell + 1]

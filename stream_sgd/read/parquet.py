@@ -26,7 +26,7 @@ READ_BYTES = 1 << 16
 def pieces(
     file: File, settler: Settler, start: Position, stop: int | None = None
 ) -> Generator[Piece, None, None]:
-    """The rows from `start` on, up to a row group's end at `stop`. A position that is new has no offset."""
+    """The rows from `start`, which has no offset if it is new, to a row group's end at `stop`."""
     try:
         with file.as_python_file() as source:
             parquet = pyarrow.parquet.ParquetFile(source, buffer_size=READ_BYTES, pre_buffer=False)

@@ -20,7 +20,7 @@ from stream_sgd.read.settings import Format
 from stream_sgd.read.settle import HEAD_ROWS, Settler
 from stream_sgd.read.streams import File, Pipe
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 2_000_000
 BLOCK_BYTES_PER_COLUMN = 1 << 14  # Each column has a fixed cost in each block.
 LARGEST_BLOCK = LARGEST_HEAD = 16 << 20
 FIRST_READ = 1 << 18

@@ -39,7 +39,7 @@ class Reader:
         threads = min(usable_cores(), MOST_THREADS)
         self._pool = ThreadPoolExecutor(threads, "parse")
         self._queue: queue.Queue[tuple[Piece, Future[Parsed]] | BaseException | None]
-        self._queue = queue.Queue(2 * threads)
+        self._queue = queue.Queue(threads + 1)
         self._parser = Parser()
         self.ended = False
         self._thread = threading.Thread(target=self._frame, name="frame", daemon=True)

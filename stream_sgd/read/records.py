@@ -151,6 +151,11 @@ def _record(
     """Copy one record. Returns its status, end and fields, the copy's end, and if it has breaks."""
     delimiter, quote, width, widest = shape
     stop = min(len(data), at + LONGEST_RECORD + 1)
+    if delimiter < 0:  # Only lines are wanted, and no copy.
+        end = _line_end(data, at, stop)
+        while at < end and data[at] <= _SPACE:
+            at += 1
+        return GOOD if at < end else BLANK, end, 1, written, False
     fields = filled = 0  # `filled` is the last field, from 1, that holds something.
     kept, is_blank, has_breaks = written, True, False
     while True:
@@ -218,9 +223,10 @@ def _past_padding(data: Bytes, at: int) -> int:
 
 @inlined
 def _line_end(data: Bytes, at: int, stop: int) -> int:
-    while at < stop and data[at] != _LF and data[at] != _CR:
-        at += 1
-    return at
+    for offset, byte in enumerate(data[at:stop]):
+        if byte <= _CR and (byte == _LF or byte == _CR):
+            return at + offset
+    return max(at, stop)
 
 
 @inlined

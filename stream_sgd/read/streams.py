@@ -20,6 +20,7 @@ from stream_sgd.read.settings import STDIN, Source
 PIPE_BYTES = 1 << 20
 GATHER_SECONDS = 0.001  # A pipe that goes quiet for this long has delivered its block.
 WITNESS_BYTES = 1_024
+PEEK_BYTES = 1 << 14
 SKIP_BYTES = 4 << 20
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 PARQUET_MAGIC = b"PAR1"
@@ -209,6 +210,8 @@ class File:
     def _read_on(self, size: int) -> bytes:
         """The last bytes are checked after the read, so a truncation cannot slip in between."""
         at, seen = self._raw_offset, len(self._witness)
+        if size >= PEEK_BYTES:  # A block that ends with its line needs no cutting, and so no copy.
+            size += os.pread(self._descriptor, PEEK_BYTES, at + size).find(b"\n") + 1
         data = os.pread(self._descriptor, min(size, self.limit - at), at)
         if os.pread(self._descriptor, seen, at - seen) != self._witness:
             raise Rewritten

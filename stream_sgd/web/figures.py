@@ -107,7 +107,7 @@ def _traced(
     if own is None or (len(labels) > 1 and label not in labels):
         return None
     if label in labels or not labels:
-        return float(own[labels.index(label) if labels else 0])
+        return float(own[labels.index(str(label)) if labels else 0])
     return -float(own[0])
 
 

@@ -16,7 +16,7 @@ function figure(value) {
   if (value === null) return "n/a";
   const size = Math.abs(value);
   if (size >= 1e9 || (size < 1e-3 && size > 0)) return value.toExponential(2);
-  return size >= 1000 ? whole(value) : size >= 1 ? value.toPrecision(4) : value.toFixed(4);
+  return size >= 1000 ? whole(value) : value.toPrecision(4);
 }
 
 function element(tag, ...children) {

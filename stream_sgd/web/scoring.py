@@ -1,4 +1,4 @@
-"""`POST /predict`: JSON objects go the way of a JSON Lines file, so a score is what `predict` gives."""
+"""`POST /predict`: objects go the way of a JSON Lines file, so a score is what `predict` gives."""
 
 from typing import Any
 

@@ -123,7 +123,9 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """`store(array, index, vector)`: the reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], address(context, builder, signature, arguments, _FLOATS), align=8)
+        builder.store(
+            arguments[2], address(context, builder, signature, arguments, _FLOATS), align=8
+        )
 
     return types.void(array, index, _lanes), generate
 

@@ -123,4 +123,6 @@ def row_steps(
 def add_up_lanes(weights: Floats, learner: Any, voted: Floats) -> None:
     for slot in range(len(voted)):
         for vector in range(voted.shape[1]):
-            voted[slot, vector] = total(load(learner[0].vote, (0,)) * load(weights, (slot, vector, 0)))
+            voted[slot, vector] = total(
+                load(learner[0].vote, (0,)) * load(weights, (slot, vector, 0))
+            )

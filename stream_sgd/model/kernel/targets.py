@@ -21,7 +21,7 @@ def recent_mse(s: Learner) -> float:
 
 @inlined
 def tame_target(weights: Floats, s: Learner, row: Floats, target: float, weight: float) -> float:
-    """The target to learn. A lone wild one is held near the prediction; a second moves the level."""
+    """The target to learn. One wild one is held near the prediction; a second moves the level."""
     has_level = s.intercept_rate > 0.0
     if has_level and not s.warm and (s.rows == 0 or is_false_start(s, target)):
         start_again(weights, s, row)

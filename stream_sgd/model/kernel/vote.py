@@ -21,7 +21,7 @@ CORRECTION_RATE, CORRECTION_DISCOUNT, CAUTION = 0.5, 0.99, 7.0
 def correct(
     s: Learner, row: Floats, vectors: int, target: float, gain: float, weight: float
 ) -> None:
-    """A normalised gradient step on the vote's own loss, with the lanes' margins as its features."""
+    """A normalised gradient step on the vote's own loss, with the lanes' margins as features."""
     gradient, size = lanes(0.0), 0.0
     for vector in range(vectors):
         margins = load(row, (MARGINS, vector * WIDTH))
@@ -40,13 +40,11 @@ def correct(
 
 @inlined
 def slope_of_vote(s: Learner, row: Floats, margins: Lanes, vector: int, target: float) -> float:
-    slope: float
     if s.loss == LOG_LOSS:  # The probabilities are at hand. Of two classes, take the first's.
-        slope = row[OUTPUT, vector] - (1.0 if target == vector else 0.0)
+        slope: float = row[OUTPUT, vector] - (1.0 if target == vector else 0.0)
         return slope if s.classes > 2 else -slope
     margin = lanes(total(load(s.vote, (0,)) * margins))
-    slope = lane(loss_and_slope(s, margin, signed_target(s, target, vector))[1], 0)
-    return slope
+    return float(lane(loss_and_slope(s, margin, signed_target(s, target, vector))[1], 0))
 
 
 @inlined

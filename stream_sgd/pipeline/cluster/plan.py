@@ -128,7 +128,7 @@ class Planner:
 
 
 def _cut(file: File, rest: Remainder, size: int) -> tuple[Segment, Remainder | None]:
-    """About `size` bytes off the front. A text file is cut at a line end, in the hope of a record's."""
+    """About `size` bytes off the front. Text is cut at a line end, in the hope of a record's."""
     whole, end = rest.whole, file.stat().st_size
     if rest.can_be_cut and size < whole.size:
         wanted = end - whole.size + size

@@ -85,7 +85,8 @@ def _connected(address: str) -> Iterator[Any]:
             )
         except (OSError, ValueError) as error:
             raise UsageError(
-                f"No Dask scheduler answers at {quoted(address)}. Check the address, or use --cluster local."
+                f"No Dask scheduler answers at {quoted(address)}. "
+                "Check the address, or use --cluster local."
             ) from error
         yield client
 
@@ -108,13 +109,15 @@ def _check_workers(client: Any, paths: list[Path]) -> None:
         for name in ours:
             if theirs[name] != ours[name]:
                 raise UsageError(
-                    f"The worker {address} has {name} {theirs[name]}, and this process {ours[name]}. "
+                    f"The worker {address} has {name} {theirs[name]}, "
+                    f"and this process {ours[name]}. "
                     "Install the same versions everywhere."
                 )
         for name, size, their_size in zip(names, sizes, seen, strict=True):
             if their_size is None or their_size < (size or 0):
                 raise UsageError(
-                    f"The worker {address} cannot see {name}. Put it on storage that all share, under one path."
+                    f"The worker {address} cannot see {name}. "
+                    "Put it on storage that all share, under one path."
                 )
 
 
@@ -178,8 +181,8 @@ def _merge(loop: Loop, inputs: Inputs, shards: list[Shard], outcomes: list[Outco
     if outcomes[-1].has_fault:
         raise StreamSGDError(
             f"{bad[-1].file}, line {bad[-1].line}: {bad[-1].reason}: {quoted(bad[-1].text)}\n"
-            "Too many rows before it are bad too, so this round was not kept. Mend the input or the "
-            "settings, or raise source.max_bad_rows, and run again."
+            "Too many rows before it are bad too, so this round was not kept. Mend the input or "
+            "the settings, or raise source.max_bad_rows, and run again."
         )
 
     models = [sgd.restore(outcome.model) for outcome in outcomes]
