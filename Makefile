@@ -18,6 +18,7 @@ lint: .venv/.has-dev
 # ONLY picks benchmarks by name, as in `make bench ONLY="dense clicks"`.
 bench: .venv/.has-bench
 	$(BIN)/python -m benchmarks.speed $(ONLY)
+	$(BIN)/python -m benchmarks.service $(ONLY)
 
 # STREAMS is a folder of CSV files with a column `target`. By default: those that packages ship.
 quality: .venv/.has-bench

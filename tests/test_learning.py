@@ -294,3 +294,11 @@ def test_one_pass_over_a_steady_table_nears_batch_logistic_regression(real_data)
     batch = LogisticRegression(max_iter=1_000).fit(design[:26_000], labels[:26_000])
     ours = log_loss(labels[26_000:], model.predict_proba_many(table[26_000:]))
     assert ours < 1.02 * log_loss(labels[26_000:], batch.predict_proba(design[26_000:]))
+
+
+def test_a_categorys_weights_do_not_wander_off_against_the_intercept():
+    hours = pd.date_range("2024-01-01", periods=15_000, freq="h")
+    y = 100 * np.sin(np.pi * hours.hour / 24) + np.random.default_rng(0).normal(size=len(hours))
+    model = SGDRegressor()
+    model.learn_many(pd.DataFrame({"day": hours.day_name()}), y)
+    assert model.predict_one({"day": "unknown"}) == pytest.approx(y[-1], abs=50)

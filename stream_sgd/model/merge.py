@@ -16,6 +16,7 @@ from stream_sgd.model.kernel.lanes import WIDTH
 from stream_sgd.model.kernel.state import (
     COUNT,
     DEVIANCE,
+    MARK_ABSENCES,
     MARK_SIZE,
     MARK_SQUARES,
     MEAN,
@@ -155,7 +156,7 @@ def _merge_weights(
     memory: Memory, base_squares: Floats, shards: list[Memory], words: list[Integers]
 ) -> None:
     used, first = len(base_squares), memory.first_word_slot
-    sums, seen = np.zeros_like(memory.weights[:used]), np.zeros(used)
+    sums, seen, absences = np.zeros_like(memory.weights[:used]), np.zeros(used), np.zeros(used)
     for shard, numbers in zip(shards, words, strict=True):
         slots = np.concatenate([np.arange(first), first + numbers])
         shares = _squares(shard) - base_squares[slots]
@@ -165,11 +166,14 @@ def _merge_weights(
         weights = _under_scaler(shard, memory)[touched] * shares[touched, np.newaxis, np.newaxis]
         np.add.at(sums, slots[touched], weights)
         np.add.at(seen, slots[touched], shares[touched])
+        gained = shard.tallies[: len(slots), MARK_ABSENCES] - memory.tallies[slots, MARK_ABSENCES]
+        np.add.at(absences, slots, gained)
         np.maximum.at(memory.tallies[:, MARK_SIZE], slots, shard.tallies[: len(slots), MARK_SIZE])
     memory.weights[:used, :, :WIDTH] *= memory.record["weight_scale"]
     touched = np.flatnonzero(seen)
     memory.weights[touched] = sums[touched] / seen[touched, np.newaxis, np.newaxis]
     seen[1 : 1 + memory.numbers] = 0
+    memory.tallies[:used, MARK_ABSENCES] += absences
     memory.tallies[:used, MARK_SQUARES] += seen
 
 

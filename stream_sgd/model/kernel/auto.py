@@ -1,8 +1,8 @@
 """`learning_rate: auto`: SGD with eight kinds of step side by side, and a vote among them.
 
 In a lane, feature j moves along dⱼ = fading·zⱼ/sqrt(1 + Σzⱼ²) + fixed·zⱼ + shaped·uⱼ. For a number,
-u is the whitened row. For a mark, it is z times the rows since the mark was last seen, over which
-its level may have wandered. The step is implicit,
+u is the whitened row. For a mark, it is z times the usual count of rows between its visits, over
+which its level may have wandered. The step is implicit,
 
     wⱼ -= g/(1 + h·q)·dⱼ,  with q = Σ dⱼzⱼ,
 
@@ -39,6 +39,7 @@ from stream_sgd.model.kernel.state import (
     FADING,
     INTERCEPT,
     MARGINS,
+    MARK_ABSENCES,
     MARK_LAST,
     MARK_SQUARES,
     PAID,
@@ -127,18 +128,22 @@ def find_directions(
 ) -> None:
     for j in range(0, s.numbers, WIDTH):
         store(row, (FADING, j), load(scaler, (SQUARES, j)))
+        store(row, (SHAPED, j), lanes(rows))  # As if the column were correlated with no other.
     for entry in range(s.numbers, entries - 1):
-        row[FADING, entry] = tallies[int(row[SLOT, entry]), MARK_SQUARES]
+        slot = int(row[SLOT, entry])
+        absence = min(rows - tallies[slot, MARK_LAST], LONGEST_ABSENCE)
+        tallies[slot, MARK_ABSENCES] += absence * row[Z, entry] * row[Z, entry]
+        tallies[slot, MARK_LAST] = rows
+        row[FADING, entry], row[SHAPED, entry] = (
+            tallies[slot, MARK_SQUARES],
+            tallies[slot, MARK_ABSENCES],
+        )
     for entry in range(0, entries - 1, WIDTH):
         rate, z = 1.0 / sqrt(1.0 + load(row, (FADING, entry))), load(row, (Z, entry))
         store(row, (FADING, entry), z * rate)
-        store(row, (SHAPED, entry), z * rate * rate * rows)  # As if correlated with no other.
+        store(row, (SHAPED, entry), z * rate * rate * load(row, (SHAPED, entry)))
     if s.scale and s.numbers:
         whiten(scaler, s, row, rows)
-    for entry in range(s.numbers, entries - 1):
-        slot = int(row[SLOT, entry])
-        row[SHAPED, entry] = row[Z, entry] * min(rows - tallies[slot, MARK_LAST], LONGEST_ABSENCE)
-        tallies[slot, MARK_LAST] = rows
 
 
 @inlined

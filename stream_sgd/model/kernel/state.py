@@ -28,9 +28,10 @@ Learner: TypeAlias = Any  # One record of the type LEARNER.
 INTERCEPT = 0
 PAID = WIDTH  # Where, after a weight's lanes, its paid L1 penalty starts.
 
-# Fields of `tallies`: Σz², a sparse number's usual size, and the row in which it was last seen.
-TALLY_FIELDS = 3
-MARK_SQUARES, MARK_SIZE, MARK_LAST = range(TALLY_FIELDS)
+# Fields of `tallies`: Σz², a sparse number's usual size, the row in which it was last seen, and the
+# sum of z² times the rows that each visit came after.
+TALLY_FIELDS = 4
+MARK_SQUARES, MARK_SIZE, MARK_LAST, MARK_ABSENCES = range(TALLY_FIELDS)
 
 # Fields of `scaler`. Each set of moments is a count, a mean and a sum of squared deviations.
 SCALER_FIELDS = 10
