@@ -138,6 +138,8 @@ def read_newest(run_dir: Path) -> Tree | None:
 
 def read_model(path: Path) -> Tree:
     """A checkpoint file, or the newest of a run folder."""
+    if path.is_file() and not zipfile.is_zipfile(path) and path.suffix != ".ckpt":
+        raise UsageError(f"{path} is not a stream-sgd checkpoint, a run folder or a pipeline.")
     tree = read_newest(path) if path.is_dir() else read(path)
     if tree is None:
         raise UsageError(f"{path} holds no checkpoint. Train a model with `stream-sgd run` first.")

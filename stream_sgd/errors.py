@@ -47,8 +47,7 @@ def writing(path: Path | str) -> Iterator[None]:
         raise
     except OSError as error:
         raise StreamSGDError(
-            f"Cannot write {path}: {error.strerror or error}.\n"
-            "Mend that and run again: the run goes on from its last checkpoint."
+            f"Cannot write {path}: {error.strerror or error}. Mend that, and try again."
         ) from error
 
 

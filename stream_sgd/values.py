@@ -97,10 +97,10 @@ def to_weight(value: Any) -> float:
 
 
 def to_category(value: Any) -> str:
-    """A value of a categorical column as its name, "" if it is missing. 12.0 is 12."""
+    """A value of a categorical column as its name, "" if it is missing. 12.0 is 12; True is 1."""
     if is_missing(value):
         return ""
-    text = tidy(str(value))
+    text = tidy(str(int(value) if isinstance(value, bool | np.bool_) else value))
     whole = _WHOLE_WITH_POINT.fullmatch(text)
     return whole[1] if whole else text
 

@@ -77,6 +77,10 @@ SAME = {
         f"missing as {gap}": changed("amount", lambda v, gap=gap: v or gap)
         for gap in ("NA", "n/A", "NAN", "Null", "None", "?", "#DIV/0!", " ")
     },
+    **{
+        f"negatives as {form}": CLEAN.replace("-0.25", form)
+        for form in ("(0.25)", "0.25-", "\u22120.25")
+    },
     "missing word": changed("city", lambda v: v or "NA"),
     "truth in capitals": changed("paid", str.upper),
     **{
@@ -142,7 +146,7 @@ def test_the_clean_file_is_read_rightly(project):
         ),
         (
             "x,y\n1,a\n2,b\n3,a\nlow,b\nlow,a\n",
-            '"x": mostly numbers, such as "1".*"low".*features.categorical',
+            '"x": holds numbers, such as "1".*"low".*features.categorical',
             {"features": {"categorical": ["x"]}},
         ),
         ("1,a\n2,b\n3,a\n", "no header.*source.columns", {"source": {"columns": ["x", "y"]}}),
@@ -164,14 +168,25 @@ def test_the_clean_file_is_read_rightly(project):
         ),
         ("x,why\n1,a\n", 'no column "y"', {"target": "why"}),
         ("x,z,y\n1,2,a\n2,2,b\n3,5,a\n6,9,\n", "totals", None),
+        (
+            ["x,y\n", *(f"{n / 7 if n % 4 == 0 else '-'},a\n" for n in range(200))],
+            'such as "-".*na_values',
+            {"source": {"na_values": ["-"]}},
+        ),
+        ('{"x": 1, "why": "a"}\n', 'no key "y"', {"target": "why"}),
         ("", "is empty", None),
     ],
 )
 def test_these_name_the_cause_and_the_key_that_settles_it(project, data, message, settling):
     with pytest.raises(UsageError, match=f"(?s){message}"):
-        project.learnt(data, "classification")
+        project.learnt(data, "classification", suffix="")
     if settling:
-        assert project.learnt(data, "classification", **settling).summary["rows"]["rejected"] == 0
+        assert (
+            project.learnt(data, "classification", suffix="", **settling).summary["rows"][
+                "rejected"
+            ]
+            == 0
+        )
 
 
 def test_na_and_none_survive_where_they_are_values(project):
@@ -359,3 +374,22 @@ def test_the_csv_spectrum_reads_as_pythons_csv_does(real_data):
                 {k: v.strip() or None for k, v in row.items()} for row in csv.DictReader(file)
             ]
         assert [x for x, _ in read_rows(path, features={"categorical": ["*"]})] == expected
+
+
+def test_with_given_names_a_first_row_is_not_mistaken_for_a_title(project):
+    run = project.learnt(
+        "Sales, 2024\n1,2\n,,3\n" + "4,5,6\n" * 9, source={"columns": ["a", "b", "y"]}
+    )
+    assert (run.summary["rows"]["learned"], [bad["line"] for bad in run.rejects]) == (10, ["2"])
+
+
+def test_a_json_array_is_told_from_json_lines(project):
+    with pytest.raises(UsageError, match="not JSON Lines"):
+        project.learnt('[{"x": 1, "y": 2}]', suffix=".json")
+
+
+def test_a_short_input_of_bad_rows_fails_and_binds_the_next_run_to_nothing(project):
+    run = project.pipeline(CLEAN, "classification", classes=["yes", "no"])
+    with pytest.raises(StreamSGDError, match=r"5 of 5 rows are bad.*not among the classes"):
+        run.run()
+    assert (run.run(set={"classes": None})["rows"]["learned"], run.rejects) == (5, [])

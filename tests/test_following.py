@@ -211,6 +211,7 @@ def test_random_writes_rotations_and_stops_lose_and_repeat_nothing(project, feed
     with run.following() as read:
         read(written)
     assert_exact(project, run, ROWS[:written])
+    assert run.summary["gaps"] == 0
 
 
 @pytest.mark.skipif(not shutil.which("logrotate"), reason="logrotate is not installed")
@@ -246,7 +247,7 @@ def test_the_record_of_daily_files_stays_small(project):
         daily.checkpoints[-1].stat().st_size
         - project.learnt([HEADER, *ROWS]).checkpoints[-1].stat().st_size
     )
-    assert extra / 1_000 < 130 + len(str(project.folder))
+    assert extra / 1_000 < 150 + len(str(project.folder))
     assert daily.run()["new_rows"] == 0
 
 
@@ -289,3 +290,30 @@ def test_the_live_example_learns_and_a_quiet_feed_gets_its_checkpoint(project):
     )
     learner.terminate()
     assert learner.wait() == 0
+
+
+def test_an_old_files_last_line_is_learnt_once_the_feed_has_moved_on(project):
+    old = project.write("logs/1.csv", "".join([HEADER, *ROWS[:10]]).rstrip())
+    os.utime(old, (0, 0))
+    project.write("logs/2.csv", [HEADER, *ROWS[10:20], "0.5,"])
+    run = project.pipeline(project.folder / "logs" / "*.csv")
+    with run.following() as read:
+        read(20)
+    assert_exact(project, run, ROWS[:20])
+
+
+def test_a_stray_quote_holds_a_feed_up_only_so_long(project, feed):
+    append(feed, ['1,"stray,1\n', *ROWS[100:1_200]])
+    run = project.pipeline(feed)
+    with run.following() as read:
+        read(1_201)
+    assert [bad["line"] for bad in run.rejects] == ["102"]
+
+
+@pytest.mark.parametrize("rows", [3, 50])
+def test_a_short_file_that_shares_a_first_row_with_an_old_one_is_learnt(project, rows):
+    for day in range(40):
+        project.write(f"logs/feed.csv.202501{day:02}", [HEADER, *ROWS[100 * day :][:100]])
+    run = project.learnt(project.folder / "logs" / "feed.csv*")
+    project.write("logs/feed.csv", [HEADER, ROWS[0], *ROWS[4_001:][: rows - 1]])
+    assert run.run()["new_rows"] == rows

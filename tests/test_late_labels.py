@@ -53,7 +53,7 @@ def test_stray_labels_are_rejected_and_the_oldest_rows_given_up(project):
 
 def test_labels_may_have_files_of_their_own_and_wait_for_the_rows(project):
     frame = stream_for("regression", 600).assign(id=range(600))
-    rows, labels = csv_lines(frame.drop(columns="y").assign(y=None)), csv_lines(frame[["y", "id"]])
+    rows, labels = csv_lines(frame.drop(columns="y")), csv_lines(frame[["y", "id"]])
     run = project.learnt(rows[:201], id="id", labels={"path": "outcomes/*.csv"})
     outcomes = project.write("outcomes/1.csv", labels[:101])
     assert run.run()["rows"]["waiting"] == 100
@@ -65,3 +65,9 @@ def test_labels_may_have_files_of_their_own_and_wait_for_the_rows(project):
     assert run.rejects == []
     assert run.predictions.id.tolist() == list(range(600))
     assert learnt_bits(run.model) == learnt_bits(project.learnt(frame, id="id").model)
+
+
+def test_an_id_alone_does_not_make_a_row_of_gaps_a_label(project):
+    frame = stream_for("regression", 100).assign(id=range(100))
+    frame.loc[::5, ["x", "z"]] = None
+    assert project.learnt(frame, id="id").bits() == project.learnt(frame.drop(columns="id")).bits()

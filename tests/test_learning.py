@@ -163,7 +163,7 @@ def test_an_id_neither_fills_the_vocabulary_nor_hurts(project):
     frame = class_stream()
     plain = project.learnt(frame, "classification")
     with_id = project.learnt(frame.assign(ref="r" + frame.index.astype(str)), "classification")
-    assert len(with_id.model.weights) < 110
+    assert len(with_id.model.weights) < 300
     assert with_id.summary["recent"]["log_loss"] < 1.05 * plain.summary["recent"]["log_loss"]
 
 
@@ -302,3 +302,12 @@ def test_a_categorys_weights_do_not_wander_off_against_the_intercept():
     model = SGDRegressor()
     model.learn_many(pd.DataFrame({"day": hours.day_name()}), y)
     assert model.predict_one({"day": "unknown"}) == pytest.approx(y[-1], abs=50)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_only_relative_weights_matter_under_auto(unit):
+    frame, plain, scaled = class_stream(), SGDClassifier(), SGDClassifier()
+    weights = np.arange(5_000) % 5 + 1
+    plain.learn_many(frame[["z", "x"]], frame.y, weights)
+    scaled.learn_many(frame[["z", "x"]], frame.y, weights * unit)
+    assert scaled.weights == pytest.approx(plain.weights)

@@ -163,15 +163,17 @@ def test_a_run_never_overwrites_a_file_that_it_did_not_make(project):
 def test_a_signal_stops_a_pipe_cleanly_and_the_lock_keeps_others_out(project, number):
     run = project.pipeline(Path("-"))
     process = project.start("run", run, "--json", stdin=subprocess.PIPE)
-    process.stdin.write("".join([HEADER, *ROWS[:2_000], "1.5,2."]).encode())
+    process.stdin.write(
+        "".join([HEADER, *ROWS[:1_990], '1,"stray\n', *ROWS[1_990:2_000], "1.5,2."]).encode()
+    )
     process.stdin.flush()
     path = run.run_dir / "predictions.csv"
-    wait_until(lambda: path.exists() and path.read_text().count("\n") == 2_001)
+    wait_until(lambda: path.exists() and path.read_text().count("\n") == 1_991)
     assert "Another run is using" in project.command("run", run, "--fresh", status=2).stderr
     process.send_signal(number)
     assert process.wait() == 0
     assert json.load(process.stdout)["rows"]["learned"] == 2_000
-    assert [bad["text"] for bad in run.rejects] == ["1.5,2."]
+    assert [bad["text"] for bad in run.rejects] == ['1,"stray', "1.5,2."]
     project.command("run", run, stdin=[HEADER, *ROWS[2_000:]])
     assert run.bits() == project.learnt([HEADER, *ROWS]).bits()
 

@@ -61,12 +61,13 @@ class DictPacker:
 
     def check(self, x: Mapping[Any, Any]) -> None:
         """Raise ValueError if a value would make a bad row."""
-        plan = self._plan(x)
+        plan = self._plan(x := dict(x))
         self._read(x, plan)
         self._new_kinds(x, plan)
 
     def _pack_the_long_way(self, x: Mapping[Any, Any], learn: bool) -> int:
         encoder, memory = self._encoder, self._memory
+        x = x if type(x) is dict else dict(x)  # Such as a frame's row.
         plan = self._plan(x)
         values = self._read(x, plan)
         if learn and plan.unknown and (new := self._new_kinds(x, plan)):

@@ -270,7 +270,7 @@ class Estimator(Settings):
         """Saved classes keep their numbers, so those that were declared come after them."""
         declared, self._classes = self._classes, self._classes.reopened()
         self._memory.record["classes"] = 0
-        self.add_classes(saved["labels"])
+        self.add_classes(tuple(c) if isinstance(c, list) else c for c in saved["labels"])
         self._encoder.restore(saved["encoder"])
         take_weights()
         self.add_classes(declared.labels)
@@ -316,7 +316,10 @@ class Estimator(Settings):
             coming.get(label_key(label), self._classes.number(label)) for label in lessons.labels
         ]
         places = np.nan_to_num(lessons.targets, nan=-1).astype(np.intp)
-        return np.array([*numbers, None], np.float64)[places], new
+        targets = np.array([*numbers, None], np.float64)[places]
+        for row, _ in new:  # Rows of weight 0 may have had the label before it was a class.
+            targets[:row][targets[:row] == targets[row]] = np.nan
+        return targets, new
 
     def _step_through(
         self, encoded: Encoded, weights: Floats, out: Scored, targets: Floats, start: int, stop: int

@@ -11,7 +11,15 @@ from stream_sgd import arrow
 from stream_sgd.features import Kind
 from stream_sgd.model import kinds
 from stream_sgd.model.encode import Encoder, by_name_key, in_column
-from stream_sgd.values import LARGEST_NUMBER, Floats, Integers, is_missing, to_number, to_weight
+from stream_sgd.values import (
+    LARGEST_NUMBER,
+    Floats,
+    Integers,
+    is_missing,
+    to_category,
+    to_number,
+    to_weight,
+)
 
 
 def to_table(frame: Any, encoder: Encoder) -> tuple[arrow.Table, dict[str, Kind]]:
@@ -94,9 +102,12 @@ def _numbers(series: Any) -> Floats:
 def _to_column(series: Any, kind: Kind) -> arrow.Array:
     if kind == "numeric":
         return arrow.from_numpy(_numbers(series))
-    if series.dtype == object or isinstance(series.dtype, pd.CategoricalDtype | pd.SparseDtype):
+    is_moments = kind == "datetime" and series.dtype.kind == "M"
+    if not (is_moments or isinstance(series.dtype, pd.StringDtype)):
         codes, values = pd.factorize(series)
-        spelt = arrow.from_strings(["", *map(str, values)])
+        spelt = arrow.from_strings(
+            ["", *map(to_category if kind == "categorical" else str, values)]
+        )
         column = spelt.take(arrow.from_numpy(codes + 1))
     else:
         column = pa.chunked_array(pa.array(series, from_pandas=True)).combine_chunks()

@@ -30,7 +30,7 @@ from stream_sgd.model.tallies import ABSOLUTE_ERROR, SQUARED_ERROR, ClassTally, 
 from stream_sgd.values import Floats, Integers, label_key
 
 # Of the learner's record: what adds up over shards, and what is averaged. The rest is one shard's.
-SUMMED = ("rows", "lane_steps", "l1_owed", "varied_rows")
+SUMMED = ("rows", "weight_sum", "lane_steps", "l1_owed", "varied_rows")
 AVERAGED = (
     "lane_loss",
     "quick_loss",

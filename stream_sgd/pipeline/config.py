@@ -18,6 +18,7 @@ import yaml
 from stream_sgd.errors import SettingError, UsageError, quoted, suggestion
 from stream_sgd.features import Features
 from stream_sgd.model.settings import Settings, Training, resolve
+from stream_sgd.read.paths import compression_of
 from stream_sgd.read.settings import STDIN, Roles, Source
 from stream_sgd.values import Task, name_key
 
@@ -114,6 +115,11 @@ class Pipeline:
             "labels",
             "needs `id`, the column that joins them to rows.",
         )
+        _require(
+            not compression_of(Path(self.output.predictions or "")),
+            "output.predictions",
+            "cannot be compressed, as a resumed run must cut it back. Pipe stdout to gzip instead.",
+        )
         _require(self.labels.path != STDIN, "labels.path", "must be a file or a glob.")
         _require(
             not (self.training and self.source.follow),
@@ -136,7 +142,9 @@ class Pipeline:
     @property
     def roles(self) -> Roles:
         keys = ("task", "target", "id", "weight", "classes", "features")
-        return Roles(**{key: getattr(self, key) for key in keys})
+        return Roles(
+            **{key: getattr(self, key) for key in keys}, labels_apart=bool(self.labels.path)
+        )
 
     def learning(self) -> dict[str, Any]:
         """The settings that a run cannot change once it has learnt, by dotted key."""

@@ -39,8 +39,13 @@ def write_pipeline(
     tree = {"task": "regression", "target": target, "run_dir": "", "source": {"path": data}}
     pipeline = to_pipeline(tree, overrides, Path("--set"), {})
     roles = replace(pipeline.roles, task=pipeline.task if "task" in overrides else None)
-    with Reader(Inputs(pipeline.source, roles)) as reader:
-        block = next(filter(None, reader), None)
+    try:
+        with Reader(Inputs(pipeline.source, roles)) as reader:
+            block = next(filter(None, reader), None)
+    except UsageError as error:
+        if re.search(r"(source|features)\.\w", str(error)):
+            raise UsageError(f"{error}\nWith init, a key is given as --set KEY=VALUE.") from None
+        raise
     if block is None or np.isnan(block.targets).all():
         raise UsageError(f"{data} has no value for {quoted(target)} in its first rows.")
     path = (

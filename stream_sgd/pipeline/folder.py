@@ -54,6 +54,8 @@ class Folder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder. The system lets go of the lock however the process ends."""
+        if self.path.is_file():
+            raise UsageError(f"run_dir: {self.path} is a file. Name a folder.")
         lock = FileLock(self.path / LOCK, timeout=0)
         try:
             with writing(self.path), suppress(Timeout):

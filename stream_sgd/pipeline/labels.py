@@ -38,6 +38,7 @@ class Waiting:
     def __init__(self) -> None:
         self._rows: OrderedDict[str, Held] = OrderedDict()
         self.given_up = 0
+        self.expects_labels = False  # Until then, a row of only id and target is an ordinary one.
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -50,6 +51,9 @@ class Waiting:
         is_unlabelled = np.isnan(block.targets)
         is_label = featureless(block.table, len(block)) & ~is_unlabelled
         is_unlabelled[list(block.bad)] = False
+        if not self.expects_labels:
+            is_label &= np.logical_or.accumulate(is_unlabelled)
+            self.expects_labels = bool(is_unlabelled.any())
         lessons = Lessons(block.targets.copy(), block.weights.copy(), block.labels)
         events = np.flatnonzero(is_label | is_unlabelled).tolist()
         if block.ids is None or not (events and (most or is_label.any())):
@@ -105,6 +109,7 @@ class Waiting:
         text = json.dumps([list(self._rows), [row.words for row in held]])
         return {
             "given_up": self.given_up,
+            "expects_labels": self.expects_labels,
             "shapes": list(shapes),
             "sizes": np.array(sizes, np.int32).reshape(-1, 3),
             "packed": np.frombuffer(packed, np.uint8),
@@ -114,7 +119,7 @@ class Waiting:
     @classmethod
     def restore(cls, saved: Tree) -> "Waiting":
         waiting, packed, at = cls(), saved["packed"].tobytes(), 0
-        waiting.given_up = saved["given_up"]
+        waiting.given_up, waiting.expects_labels = saved["given_up"], saved["expects_labels"]
         shapes = [tuple((name, kind) for name, kind in shape) for shape in saved["shapes"]]
         rows = zip(*json.loads(saved["text"].tobytes()), saved["sizes"].tolist(), strict=True)
         for name, words, (shape, numbers, guess) in rows:
@@ -133,7 +138,7 @@ def rows_then_labels(rows: Reader, labels: Reader) -> Iterator[tuple[Block | Non
         rows.wake.clear()
         if held is None and not labels.ended:
             held = labels.take(0)
-        caught_up_at = rows.inputs.caught_up_at
+        caught_up_at = rows.inputs.caught_up_at if rows.inputs.source.follow else 0.0
         if not rows.ended and (block := rows.take(0)) is not None:
             yield block, False
         elif not rows.inputs.going():

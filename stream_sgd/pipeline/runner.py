@@ -17,10 +17,13 @@ from stream_sgd.pipeline.signals import stop_on_signals
 from stream_sgd.pipeline.state import State, reading
 from stream_sgd.pipeline.training import Trainer
 from stream_sgd.read.block import Block
+from stream_sgd.read.guard import WINDOW
 from stream_sgd.read.positions import Ledger
 from stream_sgd.read.reader import Reader
 from stream_sgd.read.settings import Roles, Source
 from stream_sgd.read.sources import Inputs
+
+FEWEST_BAD = 20
 
 
 def run(
@@ -33,10 +36,12 @@ def run(
     fresh: bool = False,
     as_new: bool = False,
     cluster: str | None = None,
+    quiet: bool = True,
 ) -> dict[str, Any]:
     """Run a pipeline file as the command does, and return what `--json` prints.
 
-    `set` maps dotted keys to values: `run("loans.yaml", set={"model.penalty": "l2"})`.
+    `set` maps dotted keys to values: `run("loans.yaml", set={"model.penalty": "l2"})`. It prints
+    nothing, whatever `quiet` is: notices go to the `stream_sgd` logger.
     """
     settings = load_pipeline(
         Path(pipeline), {**(set or {}), **flag_overrides(source, follow, run_dir)}
@@ -99,7 +104,20 @@ class Run:
             raise
         self.session.finish()
         self.has_ended = True
+        self._refuse_mostly_bad()
         return self.summary()
+
+    def _refuse_mostly_bad(self) -> None:
+        """An input can be too short to reach `max_bad_rows`, and yet plainly be misread."""
+        rows, reasons = self.state.rows, self.state.notes.reasons
+        share = max(self.pipeline.source.max_bad_rows, 0.5)
+        is_judged = rows.rejected > FEWEST_BAD or rows.rejected == rows.read
+        if is_judged and share * rows.read < rows.rejected and rows.read < WINDOW:
+            commonest = max(reasons, key=reasons.__getitem__)
+            raise StreamSGDError(
+                f"{rows.rejected} of {rows.read} rows are bad: {commonest}.\n"
+                f"{self.session.folder.rejects} has them. Mend them, and run again with --fresh."
+            )
 
     def _stream(self) -> None:
         gaps_before = self.state.notes.gaps

@@ -26,6 +26,11 @@ SAVING_SHARE = 0.1  # Of the time, at most, goes on timed checkpoints.
 log = logging.getLogger(__name__)
 
 
+def _has_rows(saved: Tree | None) -> bool:
+    """A run that has had no good row binds the next to nothing."""
+    return bool(saved and saved["run"]["rows"]["read"] > saved["run"]["rows"]["rejected"])
+
+
 class Session(ExitStack):
     """Nothing in the folder changes until `begin`, so a run that is refused leaves it as it was."""
 
@@ -50,7 +55,7 @@ class Session(ExitStack):
                 "To go on from it, name it as model.warm_start of a run with another run_dir."
             )
         self._claims: list[Claim] = saved["run"]["notes"]["outputs"] if saved else []
-        if saved and saved["run"]["rows"]["read"]:
+        if saved and _has_rows(saved):
             self.rows_before = saved["run"]["rows"]["read"]
             check_unchanged(
                 saved["run"]["notes"]["learning"], as_json(self.pipeline.learning()), self.pipeline
@@ -58,7 +63,7 @@ class Session(ExitStack):
             log.info(f"Resuming {self.folder.path} after {self.rows_before:,} rows.")
             saved = self._before_grown_line(saved)
             self._claims = saved["run"]["notes"]["outputs"]
-        self.is_new = not (saved and saved["run"]["rows"]["read"])
+        self.is_new = not _has_rows(saved)
         self.state = (
             self._restore(saved) if saved and not self.is_new else self._new_state(sparse=False)
         )

@@ -12,7 +12,7 @@ from stream_sgd.checkpoint import Tree
 from stream_sgd.model import sgd
 from stream_sgd.model.estimator import Estimator
 from stream_sgd.model.metrics import Scoreboard
-from stream_sgd.pipeline.config import Metrics, Pipeline
+from stream_sgd.pipeline.config import Labels, Metrics, Pipeline
 from stream_sgd.pipeline.labels import Waiting
 from stream_sgd.read.block import BadRow
 from stream_sgd.read.layout import Layout
@@ -133,6 +133,7 @@ class State:
         """Note the settings that the run goes on under."""
         self.notes.learning, self.notes.source = as_json(pipeline.learning()), reading(pipeline)
         self.notes.roles = {key: getattr(pipeline, key) for key in ("target", "id", "weight")}
+        self.waiting.expects_labels |= pipeline.labels != Labels()
         self.scoreboard.window = pipeline.metrics.window
 
     def count_bad(self, rows: Iterable[BadRow]) -> None:

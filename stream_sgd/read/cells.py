@@ -30,7 +30,7 @@ from stream_sgd.values import (
 
 TOTALS = frozenset(
     spelling + colon
-    for word in ("Total", "Totals", "Grand Total", "Grand total", "Sum", "Summe", "Gesamt")
+    for word in ("Total", "Totals", "Grand Total", "Grand total", "Summe", "Gesamt")
     for spelling in (word, word.lower(), word.upper())
     for colon in ("", ":")
 )
@@ -175,7 +175,10 @@ def _totals(marked: arrow.Array, cells: arrow.Array) -> dict[int, str]:
     if marked is cells:
         return {}
     rows = np.flatnonzero(arrow.to_flags(pc.equal(marked, arrow.text("\0"))))
-    return dict.fromkeys(rows.tolist(), "this is a row of totals")
+    return dict.fromkeys(
+        rows.tolist(),
+        "this looks like a row of totals; if not, list its first column in features.categorical",
+    )
 
 
 def _text(cells: arrow.Array, gaps: Collection[str], mark: str = "") -> arrow.Array:

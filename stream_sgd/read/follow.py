@@ -50,6 +50,7 @@ class Follower:
         self.inputs = inputs
         self._tails: dict[Inode, Tail] = {}
         self._unchanged: dict[Signature, int | None] = {}  # Closed files, and their numbers.
+        self._newest: Path | None = None
         self._gone: set[int] = set()
 
     def pieces(self) -> Generator[Piece, None, None]:
@@ -88,6 +89,7 @@ class Follower:
     def _changed_paths(self) -> list[Path]:
         changed, present = [], set()
         for path in self.inputs.paths():
+            self._newest = path
             with suppress(FileNotFoundError):
                 present.add(now := signature(path.stat()))
                 if now[:2] not in self._tails and now not in self._unchanged:
@@ -103,8 +105,6 @@ class Follower:
                 tail.file
             )
             if inode in self._tails and is_stale:
-                if tail.feed.has_half_a_line:
-                    yield self.inputs.noted(tail.feed.last_piece(provisional=False))
                 self._gone.add(tail.feed.position.number)
                 self._close(inode)
 
@@ -119,12 +119,24 @@ class Follower:
                 tail.active = time.monotonic()
                 self.inputs.bytes_behind = max(tail.file.stat().st_size - tail.file.bytes_read, 0)
                 yield self.inputs.noted(piece)
+            if (
+                tail.feed.has_half_a_line
+                and self._is_left_behind(tail.file)
+                and self.inputs.going()
+            ):
+                yield self.inputs.noted(tail.feed.last_piece(provisional=False))
         except Rewritten:
             self._tails.pop(inode).file.close()
 
+    def _is_left_behind(self, file: File) -> bool:
+        """Whether a file has long been quiet, while the feed has gone on to another."""
+        is_quiet = time.time() - file.stat().st_mtime > LET_GO_SECONDS
+        return is_quiet and (file.path != self._newest or not _is_at_its_path(file))
+
     def _close(self, inode: Inode) -> None:
         tail = self._tails.pop(inode)
-        if (stat := tail.file.stat()).st_size == tail.file.bytes_read:
+        stat = tail.file.stat()
+        if stat.st_size == tail.file.bytes_read and not tail.feed.has_half_a_line:
             self._unchanged[signature(stat)] = tail.feed.position.number
         tail.file.close()
 
@@ -202,6 +214,7 @@ class Follower:
                     if self._start_of(file) != start:
                         return  # A copy in the making, which was too short to be known just now.
                     feed.resume(feed.position)
+                    log.info(f"Following {file.name} from its start.")
                 self._tails[before[:2]] = Tail(file, feed, time.monotonic())
                 yield from self._drain(before[:2])
                 return
@@ -209,7 +222,8 @@ class Follower:
             return
         if start is None:  # Only the start of a file that has been read further.
             start = self._previous(file.path)
-        self._unchanged[before] = start.number if start and start.offset else None
+        is_known = start and start.number in inputs.ledger.positions
+        self._unchanged[before] = start.number if start and is_known else None
 
     def _start_of(self, file: File) -> Position | None:
         with suppress(CutShort, Rewritten):

@@ -148,13 +148,13 @@ def _with_given_names(top: Top, names: list[str], final: bool, settler: Settler)
         )
     framing = top.framing._replace(width=len(names), widest=len(names))
     for row in fitting:
-        keys, verdicts = (
-            list(map(name_key, top.rows[row][: len(names)])),
-            top.words_over_numbers(row),
-        )
-        if sorted(keys) == sorted(map(name_key, names)):  # A header after all, in any order.
-            names = top.rows[row][: len(names)]
-        elif not (verdicts and all(verdicts)) and (len(names) < 3 or sum(map(bool, keys)) > 1):
+        cells, verdicts = top.rows[row][: len(names)], top.words_over_numbers(row)
+        is_title = len(names) > 2 and not any(cells[1:]) and not _is_number(cells[0])
+        if sorted(map(name_key, cells)) == sorted(map(name_key, names)):  # A header, in any order.
+            names = cells
+        elif not (is_title or (verdicts and all(verdicts))):
+            while row and _is_number(top.rows[row - 1][0]):  # Not a title, but a ragged row.
+                row -= 1
             return _head(top, row, tuple(names), framing, "")
     return _head(top, len(top.table), tuple(names), framing, "") if final else None
 

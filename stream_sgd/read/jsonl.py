@@ -1,6 +1,7 @@
 """JSON Lines to columns. pyarrow parses a block that holds no surprise, and `json` the others."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from stream_sgd import arrow
+from stream_sgd.errors import UsageError, quoted, suggestion
 from stream_sgd.read import numbers, records
 from stream_sgd.read.layout import Head, Layout, Raw
 from stream_sgd.read.records import END, GOOD, LINE, START, STATUS, Records
@@ -23,6 +25,8 @@ DEEPEST = 32  # An object that is nested deeper is one value.
 NOT_AN_OBJECT = "this is not a JSON object"
 _TYPES = {"float": pa.float64(), "int": pa.int64(), "bool": pa.bool_(), "str": pa.string()}
 
+log = logging.getLogger(__name__)
+
 Path = tuple[str, ...]
 
 
@@ -31,9 +35,28 @@ def read_head(head: bytes, final: bool, settler: Settler) -> Head | None:
     if not len(scanned.table):
         return None
     earlier = settler.earlier.names if settler.earlier else ()
-    found = _parse_each_line(scanned, Layout("jsonl", earlier), HEAD_ROWS).columns
+    found = list(_parse_each_line(scanned, Layout("jsonl", earlier), HEAD_ROWS).columns)
     names = tuple(dict.fromkeys([*earlier, *found]))
+    if head.lstrip(b" \t\r\n\xef\xbb\xbf").startswith((b"[", b"{\n", b"{\r")):
+        raise UsageError(
+            f"{settler.file} is JSON, but not JSON Lines, which has one object on each line. "
+            "Convert it: `jq -c '.[]'` does, as does pandas' to_json(orient='records', lines=True)."
+        )
+    _check_keys(found, settler, final and len(scanned.table) <= HEAD_ROWS)
     return Head(Layout("jsonl", names), (0, int(scanned.table[0, END]) + 1))
+
+
+def _check_keys(keys: list[str], settler: Settler, is_whole: bool) -> None:
+    """Any key may be absent, but an input with none of those that matter is a slip."""
+    roles, file = settler.roles, settler.file
+    wanted = list(roles.needed) if roles.predicting else [roles.target] if roles.target else []
+    if keys and wanted and set(map(name_key, wanted)).isdisjoint(map(name_key, keys)):
+        hint = suggestion(wanted[0], keys)
+        problem = f"{file} has no key {quoted(wanted[0])}{' so far' * (not is_whole)}. {hint}"
+        if is_whole and (roles.predicting or not (settler.earlier or roles.id)):
+            raise UsageError(problem)
+        if roles.predicting or not roles.id:
+            log.warning(problem)
 
 
 def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:

@@ -31,6 +31,7 @@ _WITH_UNIT = re.compile(
     rf"|(?P<number>{_DIGITS})(?P<unit>\s?(?:[%‰°]\w?|{_CURRENCY}|[^\W\d_]{{1,8}}(?:/\w+|[²³.])?))"
 )
 _MARKED = re.compile(_DIGITS + r"(?:[eE][+-]?[0-9]+)?")
+_NEGATIVE = re.compile(r"\((.+)\)|(.+)-|[\u2212\u2013](.+)")
 _PLAIN = re.compile(NUMBER_PATTERN)
 _PLUS, _MINUS, _POINT, _COMMA, _ZERO, _NINE, _E, _CAPITAL_E = b"+-.,09eE"
 
@@ -51,7 +52,8 @@ class Style(NamedTuple):
         return rf"^[+-]?[1-9][0-9]{{0,2}}(?:{self.separator}[0-9]{{3}})+(?:\{self.decimal}[0-9]*)?$"
 
     def plain(self, text: str) -> str:
-        """`text` with a decimal point and no thousands separators."""
+        """`text` with a plain sign, a decimal point and no thousands separators."""
+        text = with_plain_sign(text)
         if self.thousands and re.match(self.grouped, text):
             text = re.sub(self.separator, "", text)
         return text if self.decimal == "." else text.translate({_POINT: ",", _COMMA: "."})
@@ -63,9 +65,15 @@ class Style(NamedTuple):
 STYLES = [Style(d, t) for t in ("", ",", ".", " ", "'") for d in ".," if d != t]
 
 
+def with_plain_sign(text: str) -> str:
+    """Accounts write -5 as (5) or 5-, and typesetters with a longer dash."""
+    negative = _NEGATIVE.fullmatch(text)
+    return "-" + "".join(filter(None, negative.groups())) if negative else text
+
+
 def split_unit(text: str) -> tuple[str, str]:
     """A cell's number and its unit, currency or percent sign; "" if it has none."""
-    if not (match := _WITH_UNIT.fullmatch(text)):
+    if not (match := _WITH_UNIT.fullmatch(with_plain_sign(text))):
         return text, ""
     if match["before"]:
         return match["sign"] + match["after"], match["before"]
@@ -83,7 +91,11 @@ def are_plain(column: arrow.Array) -> bool:
 
 
 def looks_like_number(text: str) -> bool:
-    return any(style.reads(text) for style in STYLES) if _MARKED.fullmatch(text) else False
+    return (
+        any(style.reads(text) for style in STYLES)
+        if _MARKED.fullmatch(with_plain_sign(text))
+        else False
+    )
 
 
 def settle_style(
@@ -131,11 +143,12 @@ def parse(column: arrow.Array, style: Style, unit: str) -> tuple[arrow.Array, di
     with suppress(pa.ArrowInvalid):
         if style == Style() and in_range([floats := column.cast(pa.float64())]):
             return floats, {}
-    text = column
+    written = column
     if unit:
-        text = pc.utf8_trim_whitespace(
-            pc.replace_substring(text, unit.strip(), "", max_replacements=1)
+        written = pc.utf8_trim_whitespace(
+            pc.replace_substring(column, unit, "", max_replacements=1)
         )
+    text = written
     if style.thousands:
         bare = pc.replace_substring_regex(text, style.separator, "")
         text = pc.if_else(pc.match_substring_regex(text, style.grouped), bare, text)
@@ -150,11 +163,11 @@ def parse(column: arrow.Array, style: Style, unit: str) -> tuple[arrow.Array, di
 
     # What is left is rare, or repeats: gaps, true and false, and the faults.
     odd = np.flatnonzero((~plain & (np.diff(bounds) > 0)) | (np.abs(values) > LARGEST_NUMBER))
-    words, codes = arrow.distinct(text.take(arrow.from_numpy(odd)))
+    words, codes = arrow.distinct(written.take(arrow.from_numpy(odd)))
     numbers = np.full(len(words), np.inf)
     for code, word in enumerate(words):
         try:
-            numbers[code] = to_number(word)
+            numbers[code] = to_number(style.plain(word))
         except ValueError:
             continue
     values[odd] = numbers[codes]

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from stream_sgd import arrow
-from stream_sgd.errors import StreamSGDError, UsageError, quoted
+from stream_sgd.errors import UsageError, quoted
 from stream_sgd.read import numbers
 from stream_sgd.read.layout import Layout, Raw
 from stream_sgd.read.pieces import Input, Piece
 from stream_sgd.read.positions import HEAD_BYTES, TAIL_BYTES, Position
 from stream_sgd.read.settle import HEAD_ROWS, Settler
-from stream_sgd.read.streams import File
+from stream_sgd.read.streams import CutShort, File
 
 BLOCK_CELLS = 1 << 18
 READ_BYTES = 1 << 16
@@ -35,9 +35,7 @@ def pieces(
                     parquet, settler, start if start.offset else identify(file, start), stop
                 )
     except (pa.ArrowException, OSError) as error:
-        raise StreamSGDError(
-            f"{file.name} is cut short or damaged ({error}). Copy it again."
-        ) from error
+        raise CutShort(f"{file.name} is cut short or damaged ({error}). Copy it again.") from error
 
 
 def row_groups(file: File) -> list[tuple[int, int]]:

@@ -29,6 +29,7 @@ HEAD_LINES = HEAD_ROWS + 100
 _EXTENSIONS: dict[str, Format] = {
     ".csv": "csv",
     ".tsv": "csv",
+    ".json": "jsonl",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".libsvm": "libsvm",
@@ -36,8 +37,8 @@ _EXTENSIONS: dict[str, Format] = {
 }
 _NOT_TEXT = {
     (b"\xff\xfe", b"\xfe\xff"): "is UTF-16. Set source.encoding to utf-16.",
-    (b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd"): (
-        "is compressed. Unpack it on the way in, or give the file its extension: .gz, .bz2 or .zst."
+    (b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): (
+        "is compressed. Unpack it on the way in, unless its name can end in .gz, .bz2 or .zst."
     ),
     (b"PAR1", b"PK\x03\x04"): "is Parquet or a workbook, which must be a plain file on disk.",
 }
@@ -149,10 +150,15 @@ class Feed:
         scanned = records.scan(self._buffer, self.input.layout.framing)
         return self._piece(len(self._buffer), scanned, provisional and len(scanned.table) > 0)
 
-    def cut_off_line(self) -> Piece:
-        """Half a line that a pipe will not get to finish, as a bad row."""
-        self._doom(records.CUT_OFF)
-        return self.last_piece(provisional=False)
+    def cut_off(self) -> Iterator[Piece]:
+        """What is left of a pipe that is stopped: whole lines, and half of one as a bad row."""
+        assert self.input is not None
+        if not self._doomed:
+            whole = self._buffer[: self._buffer.rfind(b"\n") + 1]
+            yield self._piece(len(whole), records.scan(whole, self.input.layout.framing))
+        if self.has_half_a_line:
+            self._doom(records.CUT_OFF)
+            yield self.last_piece(provisional=False)
 
     def finish_line(self, seconds: float) -> None:
         """Read a pipe's current line to its end and no further, if it comes soon."""

@@ -16,7 +16,6 @@ from stream_sgd.read.records import count_lines
 HEAD_BYTES = 16 << 20
 TAIL_BYTES = 4_096
 RUNG_RATIO = 4
-FILES_IN_DETAIL = 32  # Older files keep only their first and last checksums.
 
 ReadAt = Callable[[int, int], bytes]
 
@@ -34,7 +33,7 @@ class Position:
     offset: int = 0
     line: int = 0
     checksum: int = 0  # Of the bytes before `offset`, up to HEAD_BYTES.
-    rungs: tuple[tuple[int, int], ...] = ()  # Lengths, each with the checksum of so many bytes.
+    rungs: tuple[int, ...] = ()  # The checksums up to each `rung_length` so far.
     tail: bytes | str = field(default=b"", repr=False)  # Once saved, only their digest.
     modified: float = 0.0
     first_row: tuple[int, int] = (HEAD_BYTES, 1)  # Its offset and length, which space the rungs.
@@ -43,16 +42,19 @@ class Position:
     def tail_digest(self) -> str:
         return self.tail if isinstance(self.tail, str) else digest(self.tail)
 
+    def rung_length(self, rung: int) -> int:
+        return self.first_row[0] + self.first_row[1] * int(RUNG_RATIO**rung)
+
     def after(self, data: bytes) -> "Position":
         """The position once `data` has been read too."""
         assert isinstance(self.tail, bytes)
         checksum, rungs, at = self.checksum, self.rungs, self.offset
         end = min(at + len(data), HEAD_BYTES)
         while at < end:
-            rung = self.first_row[0] + self.first_row[1] * RUNG_RATIO ** len(rungs)
+            rung = self.rung_length(len(rungs))
             stop = min(end, rung) if rung > at else end
             checksum = zlib.crc32(memoryview(data)[at - self.offset : stop - self.offset], checksum)
-            rungs, at = (*rungs, (stop, checksum)) if stop == rung else rungs, stop
+            rungs, at = (*rungs, checksum) if stop == rung else rungs, stop
         is_split_crlf = self.tail.endswith(b"\r") and data.startswith(b"\n")
         return replace(
             self,
@@ -92,12 +94,13 @@ class Ledger:
         checksum_of = _Beginnings(read_at)
         alike = [
             position
-            for position in sorted(self, key=lambda position: position.rungs[:1])
-            if all(checksum_of(length) == checksum for length, checksum in position.rungs[:1])
+            for position in sorted(self, key=lambda position: position.rung_length(0))
+            if not position.rungs or checksum_of(position.rung_length(0)) == position.rungs[0]
         ]
         longer = []
         for position in sorted(alike, key=lambda position: -position.offset):
-            checks = [*position.rungs, (min(position.offset, HEAD_BYTES), position.checksum)]
+            checks = [(position.rung_length(n), check) for n, check in enumerate(position.rungs)]
+            checks.append((min(position.offset, HEAD_BYTES), position.checksum))
             if any(checksum_of(length) not in (None, checksum) for length, checksum in checks):
                 continue
             size = min(position.offset, TAIL_BYTES)
@@ -108,18 +111,14 @@ class Ledger:
                 return replace(position, tail=tail), longer
         return None, longer
 
-    def snapshot(self) -> list[tuple[Any, ...]]:
-        old = len(self.positions) - FILES_IN_DETAIL
-        return [
-            tuple(getattr(short, field.name) for field in fields(Position))
-            for age, p in enumerate(self)
-            for short in [replace(p, tail=p.tail_digest, rungs=p.rungs[: 1 if age < old else None])]
-        ]
+    def snapshot(self) -> list[list[Any]]:
+        saved = (replace(position, tail=position.tail_digest) for position in self)
+        return [[getattr(p, field.name) for field in fields(Position)] for p in saved]
 
     @classmethod
     def restore(cls, saved: list[list[Any]]) -> "Ledger":
-        positions = (Position(*values) for values in saved)
-        return cls(replace(p, rungs=tuple((at, check) for at, check in p.rungs)) for p in positions)
+        rows: list[list[Any]] = [[tuple(v) if isinstance(v, list) else v for v in p] for p in saved]
+        return cls(Position(*values) for values in rows)
 
 
 class _Beginnings:

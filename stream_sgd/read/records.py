@@ -13,6 +13,7 @@ from stream_sgd.compiled import compiled, inlined
 from stream_sgd.values import Bytes, Flags, Integers
 
 LONGEST_RECORD = 4 << 20
+MOST_BREAKS = 1_000  # In one quoted field. So a stray quote holds a live feed up only so long.
 SHOWN_BYTES = 10_000  # Of a bad row's text.
 
 GOOD, BLANK, RAGGED, STRAY_QUOTE, OVERLONG, ORPHANED, CUT_OFF, UNFINISHED = range(8)
@@ -166,6 +167,8 @@ def _record(
             opening, at = at, _closing_quote(data, at + 1, stop)
             if at == stop:
                 return UNFINISHED, at, fields, written, has_breaks
+            if data[at] != _QUOTE:
+                return STRAY_QUOTE, at, fields, written, has_breaks
             for place in range(opening, at + 1):
                 tidy[written] = data[place]
                 has_breaks |= _ends_field(data[place], _LF)
@@ -207,7 +210,12 @@ def _ends_field(byte: int, delimiter: int) -> bool:
 
 @inlined
 def _closing_quote(data: Bytes, at: int, stop: int) -> int:
+    """Where the quote closes; or `stop`; or the line end that is one too many."""
+    breaks = 0
     while at < stop and (data[at] != _QUOTE or (at + 1 < stop and data[at + 1] == _QUOTE)):
+        breaks += data[at] == _LF
+        if breaks > MOST_BREAKS:
+            break
         at += 2 if data[at] == _QUOTE else 1
     return at
 

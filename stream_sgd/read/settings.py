@@ -70,5 +70,6 @@ class Roles:
     classes: Sequence[str] | None = None
     features: Features = field(default_factory=Features)
     needed: Mapping[str, Kind] = field(default_factory=dict)  # The columns that a model uses.
+    labels_apart: bool = False  # They have files of their own, so the rows need no target.
     predicting: bool = False  # Then only the id and the needed columns are read.
     sparse: bool = False  # The model's numbers are then not among its columns, so all are read.

@@ -30,7 +30,7 @@ from stream_sgd.values import (
 HEAD_ROWS = 1_000
 STRAY_SHARE = 0.05
 PROSE_WORDS = 4  # A column of mostly different values with this many words each is free text.
-MANY_LABELS = 100
+MANY_NUMBERS, MANY_LABELS = 20, 100
 
 _HEX_CODE = re.compile(r"[0-9a-f]{6,}", re.IGNORECASE)
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}|\w+")
@@ -155,7 +155,8 @@ class Settler:
         if layout.format in ("jsonl", "libsvm"):  # Any key may be absent, and may come later.
             return
         for key in () if roles.predicting else ("target", "id", "weight"):
-            if (name := getattr(roles, key)) is not None and name_key(name) not in keys:
+            is_optional = key == "target" and roles.labels_apart
+            if (name := getattr(roles, key)) and not is_optional and name_key(name) not in keys:
                 raise UsageError(
                     f"{key}: {self.file} has no column {quoted(name)}. {suggestion(name, names)}"
                 )
@@ -256,20 +257,27 @@ class Settler:
             and len(set(map(len, values))) == 1
             and all(map(_HEX_CODE.fullmatch, values))
         )
-        if not worded and not is_hashes and 2 * count > total:
+        # One word among many different numbers is most likely how the file spells a gap.
+        has_filler = len(numeric) == len(values) - 1 >= MANY_NUMBERS
+        if not worded and not is_hashes and (2 * count > total or has_filler):
             if total - count <= max(1, STRAY_SHARE * total):
                 return "numeric"
             if strict and column.role == "feature":
                 word = next(text for text in values if not style.reads(text))
                 raise self._fail(
                     column,
-                    f"mostly numbers, such as {quoted(numeric[0])}, but {total - count} of "
+                    f"holds numbers, such as {quoted(numeric[0])}, but {total - count} of "
                     f"{total} values are words, such as {quoted(word)}.\n"
                     "List the column under features.categorical; or under features.numeric, to "
                     "reject those rows; or put the words in source.na_values if they mean missing.",
                 )
         if not strict or column.role != "feature":
             return "categorical"
+        if worded and count == total and len(numeric) >= MANY_NUMBERS:
+            log.warning(
+                f"Column {quoted(column.name)} holds numbers as strings, so they are categories. "
+                "To learn them as numbers, list it under features.numeric."
+            )
         marked = [
             text for text in values if numbers.looks_like_number(text) and not style.reads(text)
         ]
@@ -333,7 +341,10 @@ class Settler:
             marked = sum(
                 n for text, n in self._cells(head.columns[first]).items() if text in TOTALS
             )
-            layout = replace(layout, totals_in=first if marked <= 1 else None)
+            layout = replace(
+                layout,
+                totals_in=None if marked > 1 or self.roles.features.kind_of(first) else first,
+            )
         numeric = [name for name, column in layout.columns.items() if column.kind == "numeric"]
         if is_whole and not marked and len(head.lines) > 3 and len(numeric) > 1:
             for name in numeric:

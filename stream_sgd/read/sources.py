@@ -57,8 +57,13 @@ class Inputs:
             same_feed = paths.live_name(Path(other.name)) == paths.live_name(Path(name))
             return same_feed and (self.source.follow or other.name != name)
 
-        if any(map(is_rotation_of, longer)):
-            return None  # A copy that was taken while rows were still being written.
+        for other in longer:
+            # A first row alone may be shared by chance. A followed file can wait until it grows.
+            is_sure = bool(other.rungs[1:] and file.read_at(other.rung_length(1) - 1, 1))
+            if is_rotation_of(other) and (is_sure or self.source.follow):
+                return None  # A copy that was taken while rows were still being written.
+            if is_sure and not known and other.name != name:
+                log.warning(f"{file.name} starts as {other.name} does. Learning it as new rows.")
         if known and (known.name == name or self.source.follow or is_rotation_of(known)):
             return replace(known, name=name)
         if not known and self.ledger.has_name(name) and not (self.source.follow or self.as_new):
@@ -128,8 +133,9 @@ def read_pipe(inputs: Inputs) -> Generator[Piece, None, None]:
         if not pipe.ended:
             feed.finish_line(PAUSE_SECONDS)
             yield from feed.pieces(lambda: False)
-        is_cut_off = feed.has_half_a_line and not pipe.ended
-        yield feed.cut_off_line() if is_cut_off else feed.last_piece(provisional=False)
+            yield from feed.cut_off()
+        else:
+            yield feed.last_piece(provisional=False)
 
 
 def finished_files(inputs: Inputs) -> list[Path]:

@@ -88,6 +88,10 @@ def auto_step(
     target: float,
     weight: float,
 ) -> None:
+    s.weight_sum += weight
+    if weight == 0.0:
+        return
+    weight *= (s.rows + 1.0) / s.weight_sum  # Only relative weights matter, whatever their unit.
     if s.regression:
         target = tame_target(weights, s, row, target, weight)
     last, rows = entries - 1, tallies[INTERCEPT, MARK_SQUARES]

@@ -90,6 +90,7 @@ MEMORY = [
     ("samples", "f8"),
     ("invert_at", "f8"),
     ("disagreement", "f8"),
+    ("weight_sum", "f8"),
     ("error_sum", "f8"),
     ("error_rows", "f8"),
     ("varied_rows", "f8"),
