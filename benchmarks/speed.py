@@ -232,7 +232,6 @@ def cases(folder):
 
 
 def measure(name, peer, aim, case):
-    run_once(case.ours)  # So that the compiled code and the file are both cached.
     mine, theirs = race(case.ours, case.peer)
     ratio = theirs.seconds * case.factor / mine.seconds
     losses = " / ".join("n/a" if r.loss is None else f"{r.loss:.4f}" for r in (mine, theirs))
@@ -249,6 +248,7 @@ def measure(name, peer, aim, case):
 
 def main():
     DATA.mkdir(exist_ok=True)
+    run_once(loans().ours)  # So that the learner is compiled.
     with tempfile.TemporaryDirectory(dir=DATA) as folder:
         lines = (
             measure(name, peer, aim, set_up())

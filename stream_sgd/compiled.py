@@ -18,7 +18,7 @@ from numba.core.caching import FunctionCache
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MACHINE = Path(__file__).with_name("machine.py")
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "forceinline": True}
 
 
 _say_once = cache(logging.getLogger(__name__).info)
@@ -45,8 +45,14 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 def inlined(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(function, **options, **_OPTIONS))
+
+
+@inlined
+def between(start: int, stop: int) -> range:
+    """A `range` that is known not to be negative, which spares each use as an index a check."""
+    return range(max(start, 0), stop)
 
 
 def compiled(

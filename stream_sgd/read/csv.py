@@ -1,7 +1,6 @@
 """CSV records to columns. pyarrow parses; the scanner steps in where a block is not plain."""
 
 from contextlib import suppress
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +25,7 @@ def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
     """Parse whole records. If they have not been `scanned`, they hold no quote."""
     if scanned is None and (columns := _parse_plain(data, layout)):
         lines = np.arange(len(next(iter(columns.values()))))
-        scan = cache(lambda: records.scan(data, layout.framing))
-        return Raw(columns, lines, {}, lambda row: scan().text(row))
+        return Raw(columns, lines, {}, records.text_by_line(data))
 
     scanned = scanned or records.scan(data, layout.framing)
     tidy = scanned.as_array()

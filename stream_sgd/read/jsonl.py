@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from types import NoneType
 from typing import Any
 
@@ -62,8 +61,7 @@ def _check_keys(keys: list[str], settler: Settler, is_whole: bool) -> None:
 def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
     if scanned is None and layout.types and (columns := _parse_block(data, layout)):
         lines = np.arange(len(next(iter(columns.values()))))
-        scan = cache(lambda: records.scan(data, layout.framing))
-        return Raw(columns, lines, {}, lambda row: scan().text(row))
+        return Raw(columns, lines, {}, records.text_by_line(data))
     return _parse_each_line(scanned or records.scan(data, layout.framing), layout)
 
 

@@ -4,6 +4,8 @@ A quote opens only at a field's start, and closes only before a separator or a l
 that breaks this, or runs too long, costs its first line: the scan goes on from the next.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +45,7 @@ class Records(NamedTuple):
 
     def text(self, record: int) -> str:
         start, end = self.table[record, [START, END]]
-        return self.data[start : min(end, start + SHOWN_BYTES)].decode(errors="backslashreplace")
+        return _shown(self.data[start:end])
 
     def as_array(self) -> arrow.Array:
         """Each record's tidy bytes: none for a bad one. They may not be valid UTF-8."""
@@ -90,6 +92,16 @@ def count_lines(data: bytes) -> int:
 
 def line_starts(data: bytes) -> Integers:
     return np.append(0, np.flatnonzero(line_ends(data)) + 1)
+
+
+def text_by_line(data: bytes) -> Callable[[int], str]:
+    """Gives a line's text as `Records.text` would, without a scan."""
+    starts = cache(lambda: line_starts(data))
+    return lambda line: _shown(data[starts()[line] : starts()[line + 1]].rstrip(b"\r\n"))
+
+
+def _shown(text: bytes) -> str:
+    return text[:SHOWN_BYTES].decode(errors="backslashreplace")
 
 
 def scan(data: bytes, framing: Framing, final: bool = True) -> Records:

@@ -11,7 +11,7 @@ for a loss of slope g and stiffness h, so no lane can diverge. docs/learner.md h
 
 import math
 
-from stream_sgd.compiled import inlined
+from stream_sgd.compiled import between, inlined
 from stream_sgd.model.kernel.lanes import (
     WIDTH,
     Lanes,
@@ -133,7 +133,7 @@ def find_directions(
     for j in range(0, s.numbers, WIDTH):
         store(row, (FADING, j), load(scaler, (SQUARES, j)))
         store(row, (SHAPED, j), lanes(rows))  # As if the column were correlated with no other.
-    for entry in range(s.numbers, entries - 1):
+    for entry in between(s.numbers, entries - 1):
         slot = int(row[SLOT, entry])
         absence = min(rows - tallies[slot, MARK_LAST], LONGEST_ABSENCE)
         tallies[slot, MARK_ABSENCES] += absence * row[Z, entry] * row[Z, entry]
@@ -166,7 +166,7 @@ def rates_after(s: Learner, rows: float) -> tuple[Rates, Rates, Lanes]:
 def reach(row: Floats, start: int, stop: int, rates: Rates) -> Lanes:
     """Σ dⱼzⱼ over some entries: how far a unit step moves this row's own margin."""
     fading, fixed, shaped = 0.0, 0.0, 0.0
-    for entry in range(start, stop):
+    for entry in between(start, stop):
         fading += row[Z, entry] * row[FADING, entry]
         fixed += row[Z, entry] * row[Z, entry]
         shaped += row[Z, entry] * row[SHAPED, entry]
@@ -179,7 +179,7 @@ def move(
 ) -> None:
     """wⱼ += push·dⱼ, for the entries from `start` to `stop`."""
     fading, fixed, shaped = rates[0] * push, rates[1] * push, rates[2] * push
-    for entry in range(start, stop):
+    for entry in between(start, stop):
         at = (int(row[SLOT, entry]), vector, 0)
         weight = multiply_add(fading, row[FADING, entry], load(weights, at))
         weight = multiply_add(fixed, row[Z, entry], weight)

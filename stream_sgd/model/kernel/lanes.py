@@ -194,16 +194,28 @@ def absolute(x: Lanes) -> Lanes:
     return maximum(x, 0.0 - x)
 
 
-@inlined
-def total(x: Lanes) -> Any:
-    first_half = (lane(x, 0) + lane(x, 1)) + (lane(x, 2) + lane(x, 3))
-    return first_half + ((lane(x, 4) + lane(x, 5)) + (lane(x, 6) + lane(x, 7)))
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """Combine the halves, then the quarters, then the last two lanes."""
+    for distance in WIDTH // 2, WIDTH // 4, 1:
+        partners = ir.VectorType(_INDEX, WIDTH)([k ^ distance for k in range(WIDTH)])
+        vector = combine(vector, builder.shuffle_vector(vector, vector, partners))
+    return builder.extract_element(vector, _INDEX(0))
 
 
-@inlined
-def least(x: Lanes) -> Any:
-    first_half = min(min(lane(x, 0), lane(x, 1)), min(lane(x, 2), lane(x, 3)))
-    return min(first_half, min(min(lane(x, 4), lane(x, 5)), min(lane(x, 6), lane(x, 7))))
+@primitive
+def total(_: Any, x: Any) -> Any:
+    """`total(x)`: the sum of the lanes."""
+    return types.float64(x), _lane_wise(lambda builder, x: _fold(builder, x, builder.fadd))
+
+
+@primitive
+def least(_: Any, x: Any) -> Any:
+    """`least(x)`: the smallest lane."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        return _fold(builder, x, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+
+    return types.float64(x), _lane_wise(emit)
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 import math
 
-from stream_sgd.compiled import inlined
+from stream_sgd.compiled import between, inlined
 from stream_sgd.model.kernel.lanes import (
     WIDTH,
     Lanes,
@@ -64,7 +64,7 @@ def standardise(tallies: Floats, scaler: Floats, s: Learner, row: Floats, marks:
         gaps |= any_of(where(x <= x, s.numbers, lanes(LANE_NUMBERS) + j) < s.numbers)
 
     end: int = s.numbers + marks
-    for entry in range(s.numbers, end):
+    for entry in between(s.numbers, end):
         value = row[RAW, entry]
         if s.sparse and s.scale:
             # Centring would fill in a sparse number's zeros, so it is only divided by its size.
@@ -95,7 +95,7 @@ def observe(tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: i
         store(scaler, (SQUARES, j), load(scaler, (SQUARES, j)) + z * z)
         s.unranked |= any_of((x <= x) & (load(scaler, (RANK, j)) < 1.0))
         update_moments(scaler, j, x)
-    for entry in range(s.numbers, entries):
+    for entry in between(s.numbers, entries):
         slot = int(row[SLOT, entry])
         tallies[slot, MARK_SQUARES] += row[Z, entry] * row[Z, entry]
         if s.sparse:  # The largest value so far, but one outlier can only double it.

@@ -4,6 +4,8 @@ C is the mean of zzᵀ over the first MOST_WHITENED numeric columns to have a va
 rank in that order. It is sampled, and inverted ever more seldom, so a row pays one product.
 """
 
+import numpy as np
+
 from stream_sgd.compiled import inlined
 from stream_sgd.model.kernel.lanes import WIDTH, lanes, load, multiply_add, store
 from stream_sgd.model.kernel.state import (
@@ -33,7 +35,7 @@ def whiten(scaler: Floats, s: Learner, row: Floats, rows: float) -> None:
         invert(s, ranked, RIDGE + ranked / rows)
         s.invert_at = rows + min(1.0 + rows // 8.0, LONGEST_WAIT)
     for j in range(s.numbers):
-        row[BY_RANK, WIDTH - 1 + int(scaler[RANK, j])] = row[Z, j]  # The unranked land before it.
+        row[BY_RANK, np.uint32(WIDTH - 1 + scaler[RANK, j])] = row[Z, j]  # The unranked fall short.
     for k in range(0, ranked, WIDTH):
         even, odd = lanes(0.0), lanes(0.0)  # Two sums halve the wait. Rows past `ranked` are 0.
         for i in range(0, ranked, 2):
@@ -42,7 +44,7 @@ def whiten(scaler: Floats, s: Learner, row: Floats, rows: float) -> None:
         store(row, (WHITENED, k), even + odd)
     for j in range(s.numbers):
         if scaler[RANK, j]:
-            row[SHAPED, j] = row[WHITENED, int(scaler[RANK, j]) - 1]
+            row[SHAPED, j] = row[WHITENED, np.uint32(scaler[RANK, j] - 1)]
     if rows <= SAMPLE_ALL_UNTIL or int(rows) % SAMPLE_EVERY == 0:
         sample(s, row, ranked)
 
