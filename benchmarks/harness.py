@@ -43,7 +43,7 @@ sys.exit(status != 0)
 
 
 def run_once(command):
-    with tempfile.TemporaryDirectory(dir=DATA) as folder, Path(folder, "out").open("w+") as out:
+    with tempfile.TemporaryDirectory(dir=DATA) as folder, Path(folder, "printed").open("w+") as out:
         cat = command.piped and subprocess.Popen(["cat", command.piped], stdout=subprocess.PIPE)
         arguments = [PYTHON, "-S", "-c", LAUNCHER, *map(str, command.arguments)]
         stdin = cat.stdout if cat else subprocess.DEVNULL

@@ -103,9 +103,9 @@ def predicting(folder):
     learning.arguments[learning.arguments.index("run", 2)] = folder / "run"
     for command in learning, vw(few, "-f", folder / "model.vw"):
         run_once(command)
-    theirs = vw(DENSE, "-i", folder / "model.vw", "-t", "-p", "predictions")
+    theirs = vw(MIDDLING, "-i", folder / "model.vw", "-t", "-p", "predictions")
     return Case(
-        Command([STREAM_SGD, "predict", folder / "run", DENSE.path("csv")]),
+        Command([STREAM_SGD, "predict", folder / "run", MIDDLING.path("csv")]),
         replace(theirs, loss=lambda _: None),
     )
 
@@ -149,26 +149,28 @@ def cases(folder):
         "3 numbers, 30M rows": ("VW", 2, lambda: against_vw(Table(30_000_000, numbers=3))),
         "10 classes, 5M rows": ("VW", 2, lambda: against_vw(Table(5_000_000, classes=10))),
         "dense by stdin": ("VW", 2, lambda: Case(ours(DENSE, piped=True), vw(DENSE, piped=True))),
-        "dense, gzipped": (
+        "gzipped, 5M dense rows": (
             "VW",
             1.5,
             lambda: Case(ours(MIDDLING, "csv.gz"), vw(MIDDLING, "--compressed", form="vw.gz")),
         ),
         "dense as Parquet": ("VW from its cache", 2, from_parquet),
-        "dense, writing predictions": (
+        "writing predictions, 5M dense rows": (
             "VW -p",
             2,
-            lambda: Case(ours(DENSE, "csv", "output.predictions=out.csv"), vw(DENSE, "-p", "out")),
+            lambda: Case(
+                ours(MIDDLING, "csv", "output.predictions=out.csv"), vw(MIDDLING, "-p", "out")
+            ),
         ),
-        "dense, `predict` alone": ("VW -t -p", 2, lambda: predicting(folder)),
-        "dense on one core": ("VW", 1, lambda: on_one_core(against_vw(MIDDLING))),
+        "`predict` alone, 5M dense rows": ("VW -t -p", 2, lambda: predicting(folder)),
+        "one core, 5M dense rows": ("VW", 1, lambda: on_one_core(against_vw(MIDDLING))),
         "libsvm: 50 of 1M columns, 1M rows": (
             "VW",
             1,
             lambda: Case(ours(SPARSE, "libsvm"), vw(SPARSE, "-b", 20)),
         ),
         "text: 2M rows of 20 words": ("VW", 1, lambda: against_vw(TEXT)),
-        "text": ("river", 20, lambda: against_river(TEXT, "river_text")),
+        "text, the same rows": ("river", 20, lambda: against_river(TEXT, "river_text")),
         "JSON Lines, 5M dense rows": (
             "river",
             15,

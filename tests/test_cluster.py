@@ -141,14 +141,16 @@ def test_rows_rejects_and_positions_are_those_of_one_pass(project, cluster):
 
 
 def test_losing_a_worker_or_the_coordinator_changes_no_bit(project, cluster):
-    undisturbed = on_cluster(project, cluster, clicks(), "classification")
-    run = project.pipeline(undisturbed.data, "classification", output={}, cluster={"shards": 4})
+    keys = {"output": {}, "cluster": {"shards": 4, "shard_megabytes": 0.04}}
+    undisturbed = project.pipeline(clicks(), "classification", **keys)
+    undisturbed.run(cluster=cluster.scheduler_address)
+    run = project.pipeline(undisturbed.data, "classification", **keys)
     with Client(cluster, set_as_default=False) as client:
+        workers = client.run(os.getpid)
         for victim in "coordinator", "worker":
             before = run.checkpoints[-1:]
             process = project.start("run", run, "--cluster", cluster.scheduler_address)
             wait_until(lambda: run.checkpoints[-1:] != before and run.model.rows_learned)  # noqa: B023
-            workers = client.run(os.getpid)
             busy = wait_until(
                 lambda: [address for address, tasks in client.processing().items() if tasks]
             )

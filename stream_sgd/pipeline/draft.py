@@ -14,7 +14,8 @@ import numpy as np
 from stream_sgd import arrow
 from stream_sgd.errors import UsageError, quoted, writing
 from stream_sgd.features import KINDS
-from stream_sgd.pipeline.config import Pipeline, to_pipeline
+from stream_sgd.pipeline.config import to_pipeline
+from stream_sgd.pipeline.schema import Pipeline
 from stream_sgd.read.block import Block
 from stream_sgd.read.paths import is_glob, live_name
 from stream_sgd.read.reader import Reader

@@ -16,7 +16,8 @@ from filelock import FileLock, Timeout
 from stream_sgd import checkpoint
 from stream_sgd.checkpoint import Tree
 from stream_sgd.errors import StreamSGDError, UsageError, writing
-from stream_sgd.pipeline.config import Pipeline, is_pipeline_file, load_pipeline
+from stream_sgd.pipeline.config import is_pipeline_file, load_pipeline
+from stream_sgd.pipeline.schema import Pipeline
 
 if TYPE_CHECKING:
     from stream_sgd.model.estimator import Estimator

@@ -10,9 +10,10 @@ import numpy as np
 
 from stream_sgd import checkpoint
 from stream_sgd.model.estimator import Lessons
-from stream_sgd.pipeline.config import Pipeline, to_pipeline
+from stream_sgd.pipeline.config import to_pipeline
 from stream_sgd.pipeline.folder import locate
 from stream_sgd.pipeline.outputs import OutputStream, PredictionFormat, probability_columns
+from stream_sgd.pipeline.schema import Pipeline
 from stream_sgd.pipeline.state import State
 from stream_sgd.read.block import Block
 from stream_sgd.read.guard import find_fault, recent_bad_rows

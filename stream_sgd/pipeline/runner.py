@@ -9,9 +9,10 @@ from typing import Any
 
 from stream_sgd.errors import SettingError, StreamSGDError, UsageError
 from stream_sgd.features import Features
-from stream_sgd.pipeline.config import Pipeline, flag_overrides, load_pipeline
+from stream_sgd.pipeline.config import flag_overrides, load_pipeline
 from stream_sgd.pipeline.labels import rows_then_labels
 from stream_sgd.pipeline.loop import Loop
+from stream_sgd.pipeline.schema import Pipeline
 from stream_sgd.pipeline.session import Session
 from stream_sgd.pipeline.signals import stop_on_signals
 from stream_sgd.pipeline.state import State, reading

@@ -10,9 +10,9 @@ from stream_sgd import checkpoint
 from stream_sgd.checkpoint import Tree
 from stream_sgd.errors import SettingError, StreamSGDError, UsageError, quoted, suggestion
 from stream_sgd.pipeline import outputs
-from stream_sgd.pipeline.config import Pipeline
 from stream_sgd.pipeline.folder import Folder, check_unchanged, locate
 from stream_sgd.pipeline.outputs import Claim, OutputFile, OutputStream, PredictionFormat
+from stream_sgd.pipeline.schema import Pipeline
 from stream_sgd.pipeline.state import State, as_json
 from stream_sgd.read.layout import Layout
 from stream_sgd.read.positions import Ledger

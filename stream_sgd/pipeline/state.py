@@ -12,8 +12,8 @@ from stream_sgd.checkpoint import Tree
 from stream_sgd.model import sgd
 from stream_sgd.model.estimator import Estimator
 from stream_sgd.model.metrics import Scoreboard
-from stream_sgd.pipeline.config import Labels, Metrics, Pipeline
 from stream_sgd.pipeline.labels import Waiting
+from stream_sgd.pipeline.schema import Labels, Metrics, Pipeline
 from stream_sgd.read.block import BadRow
 from stream_sgd.read.layout import Layout
 from stream_sgd.read.positions import Ledger

@@ -24,7 +24,7 @@ class Column(NamedTuple):
     kind: Kind | None = None  # None until it has had a value. Labels are categorical.
     unit: str = ""
     day_first: bool = False
-    keeps_na: bool = False  # NA is a value here, as among codes or labels.
+    keeps_na: bool = False  # NA is a value here, as it is among codes.
     numbered: bool = False  # Labels that are all numbers.
 
 

@@ -1,7 +1,5 @@
 """Each column's role and kind, settled once from the head of an input."""
 
-import logging
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,8 +11,9 @@ import pyarrow as pa
 from stream_sgd import arrow
 from stream_sgd.errors import UsageError, quoted, suggestion
 from stream_sgd.features import Kind, matches
-from stream_sgd.read import dates, numbers
+from stream_sgd.read import numbers
 from stream_sgd.read.cells import TOTALS, is_label
+from stream_sgd.read.evidence import Cells, Evidence
 from stream_sgd.read.layout import Column, Layout, Raw, Role
 from stream_sgd.read.numbers import Style
 from stream_sgd.read.settings import Roles, Source
@@ -28,16 +27,7 @@ from stream_sgd.values import (
 )
 
 HEAD_ROWS = 1_000
-STRAY_SHARE = 0.05
-PROSE_WORDS = 4  # A column of mostly different values with this many words each is free text.
-MANY_NUMBERS, MANY_LABELS = 20, 100
-
-_HEX_CODE = re.compile(r"[0-9a-f]{6,}", re.IGNORECASE)
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}|\w+")
-
-log = logging.getLogger(__name__)
-
-Cells = Counter[str]
+MANY_LABELS = 100
 
 
 @dataclass(frozen=True)
@@ -99,33 +89,36 @@ class Settler:
         return layout
 
     def settle_column(self, column: Column, cells: Cells, style: Style, worded: bool) -> Column:
-        before = self.earlier.by_key.get(name_key(column.name)) if self.earlier else None
-        kind = self._given_kind(column) or (before.kind if before else None)
-        values = Counter({text: n for text, n in cells.items() if text.lower() not in NUMBER_GAPS})
+        """A column with its kind, unless it has had no value. `worded` rules numbers out."""
         if column.role == "id":
-            return column._replace(kind="categorical", keeps_na=True)
-        if column.role == "target" and not values and not kind:
-            kind = "categorical" if "NA" in cells or "None" in cells else None
-        if not values and not kind:
+            return column._replace(kind="categorical")
+        before = self.earlier.by_key.get(name_key(column.name)) if self.earlier else None
+        before = before if before and before.kind else None
+        given = self._given_kind(column) or (before.kind if before else None)
+        values = Counter({text: n for text, n in cells.items() if text.lower() not in NUMBER_GAPS})
+        if not (values or given or (column.role == "target" and {"NA", "None"} & cells.keys())):
             return column
-        unit = self._unit(column, values, style, kind) if kind in (None, "numeric") else ""
-        bare = Counter[str]()
-        for text, count in values.items():
-            bare[numbers.split_unit(text)[0] if unit else text] += count
-        found = self._kind_of(column, bare, style, worded and not unit, strict=kind is None)
-        if kind == "numeric" and found != kind and values and not before:
-            self._refuse_as_numbers(column, bare, style)
-        column = column._replace(kind=kind or found, unit=unit or (before.unit if before else ""))
+        evidence = Evidence(self.file, column, values, style)
+        unit = evidence.unit(must_be_numbers=bool(given)) if given in (None, "numeric") else ""
+        evidence = evidence.without_units() if unit else evidence
+        is_numeric = (bool(unit) or not worded) and evidence.is_numeric()
+
         if column.role == "target" and self.roles.task != "regression":
-            is_numbered = found == "numeric" and bool(values)
-            if self.roles.task or not is_numbered:
-                column = Column(column.name, "target", "categorical", numbered=is_numbered)
-        if column.kind == "datetime":
-            return column._replace(day_first=self._is_day_first(column, values, before))
-        if column.kind == "categorical" and before and before.kind:
-            return column._replace(keeps_na=before.keeps_na, numbered=before.numbered)
-        is_codes = bool(values) and all(t.isalpha() and t.isupper() and len(t) > 1 for t in values)
-        return column._replace(keeps_na=is_codes or column.role == "target")
+            if self.roles.task or not is_numeric:
+                numbered = before.numbered if before else is_numeric and not unit
+                return column._replace(kind="categorical", numbered=numbered)
+        elif given == "numeric" and not (before or self.roles.predicting):
+            evidence.refuse_words()
+        kind = given or ("numeric" if is_numeric else evidence.other_kind(worded))
+        if kind == "datetime":
+            given_order = self.source.day_first
+            return column._replace(
+                kind=kind,
+                day_first=evidence.is_day_first(before) if given_order is None else given_order,
+            )
+        if before:
+            return column._replace(kind=kind, unit=unit or before.unit, keeps_na=before.keeps_na)
+        return column._replace(kind=kind, unit=unit, keeps_na=evidence.is_codes())
 
     @cached_property
     def needed(self) -> dict[str, tuple[str, Kind]]:
@@ -133,9 +126,6 @@ class Settler:
         inherits = self.earlier and self.earlier.format != "libsvm" and not self.roles.predicting
         kinds = {**(self.earlier.kinds if self.earlier and inherits else {}), **self.roles.needed}
         return {name_key(name): (name, kind) for name, kind in kinds.items()}
-
-    def _fail(self, column: Column, problem: str) -> UsageError:
-        return UsageError(f"{self.file}, column {quoted(column.name)}: {problem}")
 
     def _check_names(self, layout: Layout) -> None:
         names, roles = [name for name in layout.names if name], self.roles
@@ -222,111 +212,12 @@ class Settler:
                 weigh(name, self._cells(head.columns[name]))
         return numbers.settle_style(evidence, self.source, earlier, self.file)
 
-    def _unit(self, column: Column, values: Cells, style: Style, kind: Kind | None) -> str:
-        """The unit, currency or percent sign that most of a column's numbers carry."""
-        units, examples = Cells(), {}
-        for text, count in values.items():
-            number, unit = numbers.split_unit(text)
-            if unit and style.reads(number):
-                units[unit.strip()] += count
-                examples[unit.strip()] = text
-        if 2 * units.total() <= values.total():
-            return ""
-        if len(units) == 1:
-            (unit,) = units
-            log.info(f"Column {quoted(column.name)} is read as numbers in {quoted(unit)}.")
-            return unit
-        # Seats such as 12A and ranks such as 2nd are words. 5 kg beside 11 lb is a doubt.
-        if kind is None and all(unit.isalpha() and " " not in examples[unit] for unit in units):
-            return ""
-        first, second, *_ = (quoted(examples[unit]) for unit, _ in units.most_common())
-        raise self._fail(
-            column,
-            f"{first} and {second} are numbers in different units.\n"
-            "Convert them to one unit, or list the column under features.categorical.",
-        )
-
-    def _kind_of(
-        self, column: Column, values: Cells, style: Style, worded: bool, strict: bool
-    ) -> Kind:
-        total = values.total()
-        numeric = [text for text in values if style.reads(text)]
-        count = sum(values[text] for text in numeric)
-        is_hashes = (
-            count < total
-            and len(set(map(len, values))) == 1
-            and all(map(_HEX_CODE.fullmatch, values))
-        )
-        # One word among many different numbers is most likely how the file spells a gap.
-        has_filler = len(numeric) == len(values) - 1 >= MANY_NUMBERS
-        if not worded and not is_hashes and (2 * count > total or has_filler):
-            if total - count <= max(1, STRAY_SHARE * total):
-                return "numeric"
-            if strict and column.role == "feature":
-                word = next(text for text in values if not style.reads(text))
-                raise self._fail(
-                    column,
-                    f"holds numbers, such as {quoted(numeric[0])}, but {total - count} of "
-                    f"{total} values are words, such as {quoted(word)}.\n"
-                    "List the column under features.categorical; or under features.numeric, to "
-                    "reject those rows; or put the words in source.na_values if they mean missing.",
-                )
-        if not strict or column.role != "feature":
-            return "categorical"
-        if worded and count == total and len(numeric) >= MANY_NUMBERS:
-            log.warning(
-                f"Column {quoted(column.name)} holds numbers as strings, so they are categories. "
-                "To learn them as numbers, list it under features.numeric."
-            )
-        marked = [
-            text for text in values if numbers.looks_like_number(text) and not style.reads(text)
-        ]
-        if 2 * sum(values[text] for text in marked) > total:
-            raise self._fail(
-                column,
-                f"{quoted(marked[0])} is not marked as the other numbers are.\nSet source.decimal "
-                "and source.thousands, or list the column under features.categorical.",
-            )
-        dated = max(_dates_among(values, day_first) for day_first in (False, True))
-        if dated and total - dated <= max(1, STRAY_SHARE * total) and 2 * dated > total:
-            return "datetime"
-        words = sum(len(_WORD.findall(text)) * n for text, n in values.items() if _is_prose(text))
-        return "text" if words >= PROSE_WORDS * total and 2 * len(values) > total else "categorical"
-
-    def _refuse_as_numbers(self, column: Column, values: Cells, style: Style) -> None:
-        words = [text for text in values if not style.reads(text)]
-        if 2 * sum(values[text] for text in words) > values.total() > 1:
-            remedy = {
-                "target": "For labels, set task to classification.",
-                "weight": "Name another column as the weight.",
-            }.get(column.role, "Take it out of features.numeric.")
-            if not self.roles.predicting:
-                raise self._fail(column, f"holds words, such as {quoted(words[0])}. {remedy}")
-
-    def _is_day_first(self, column: Column, values: Cells, before: Column | None) -> bool:
-        if self.source.day_first is not None:
-            return self.source.day_first
-        by_month, by_day = (_dates_among(values, day_first) for day_first in (False, True))
-        if by_month != by_day:
-            return by_day > by_month
-        if before and before.kind:
-            return before.day_first
-        for text in values:
-            if dates.read(text, day_first=False) != dates.read(text, day_first=True):
-                raise self._fail(
-                    column,
-                    f"the date {quoted(text)} could have its day or its month first.\n"
-                    "Set source.day_first to true or false.",
-                )
-        return False
-
     def _labels(self, column: Column, cells: Cells) -> tuple[str, ...]:
         labels = {label_key(text): text for text in reversed(cells) if is_label(text, column)}
         if column.numbered and len(labels) > max(MANY_LABELS, cells.total() / 2):
-            raise self._fail(
-                column,
-                f"{len(labels)} different numbers in {cells.total()} rows are not classes. "
-                "Set task to regression.",
+            raise UsageError(
+                f"{self.file}, column {quoted(column.name)}: {len(labels)} different numbers in "
+                f"{cells.total()} rows are not classes. Set task to regression."
             )
         return tuple(labels.values())
 
@@ -358,12 +249,3 @@ class Settler:
                     return layout
             raise UsageError(f"{self.file}: the last row is the totals of the others. Remove it.")
         return layout
-
-
-def _dates_among(values: Cells, day_first: bool) -> int:
-    return sum(count for text, count in values.items() if dates.read(text, day_first))
-
-
-def _is_prose(text: str) -> bool:
-    """Spaces, or a script that does without them. A path or a UUID has neither."""
-    return " " in text or not text.isascii()

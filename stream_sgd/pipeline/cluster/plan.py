@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 
-from stream_sgd.pipeline.config import Cluster
+from stream_sgd.pipeline.schema import Cluster
 from stream_sgd.read import parquet
 from stream_sgd.read.layout import Layout
 from stream_sgd.read.positions import HEAD_BYTES, TAIL_BYTES, Position

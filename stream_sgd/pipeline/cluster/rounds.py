@@ -18,8 +18,8 @@ from stream_sgd.model.merge import class_numbers, merge_models, merge_scoreboard
 from stream_sgd.pipeline.cluster import worker
 from stream_sgd.pipeline.cluster.plan import Planner, Shard, advanced
 from stream_sgd.pipeline.cluster.worker import Outcome
-from stream_sgd.pipeline.config import Pipeline
 from stream_sgd.pipeline.loop import Loop
+from stream_sgd.pipeline.schema import Pipeline
 from stream_sgd.read.block import BadRow
 from stream_sgd.read.positions import Position
 from stream_sgd.read.reader import usable_cores
