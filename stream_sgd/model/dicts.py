@@ -181,14 +181,15 @@ class DictPacker:
                 self.pack, self._shortcut_for = self._shortcut(plan), (plan, row)
 
     def _shortcut(self, plan: Plan) -> Callable[[Mapping[Any, Any], bool], int]:
-        row, the_long_way, slots = self._memory.row.data, self._pack_the_long_way, self._slots
+        row, the_long_way = self._memory.row.data.cast("B"), self._pack_the_long_way
+        slots, width = self._slots, self._memory.row.shape[1]
         count, marks = len(plan.numeric), len(plan.marked)
         size, ones = count + marks + len(plan.ignored), (1.0,) * marks
         numbers, categories, ignored = map(_getter, (plan.numeric, plan.marked, plan.ignored))
         put_values = struct.Struct(f"{count + marks}d").pack_into
         put_slots = struct.Struct(f"{marks}d").pack_into
         first_slot, has_ignored = (
-            (SLOT * self._memory.row.shape[1] + count) * row.itemsize,
+            (SLOT * width + count) * self._memory.row.itemsize,
             bool(plan.ignored),
         )
 

@@ -106,11 +106,8 @@ def _parse_block(data: bytes, layout: Layout) -> dict[str, arrow.Array] | None:
         else:
             columns[name] = arrow.map_to_strings(cells, _spell)
     # pyarrow takes a line of `null` for an object with no keys.
-    return None if b"null" in data and not _has_no_empty_row(columns) else columns
-
-
-def _has_no_empty_row(columns: Mapping[str, arrow.Array]) -> bool:
-    return any(column.null_count == 0 for column in columns.values())
+    has_no_empty_row = any(column.null_count == 0 for column in columns.values())
+    return columns if has_no_empty_row or b"null" not in data else None
 
 
 def _fields(tree: Mapping[str, Any]) -> list[Any]:
