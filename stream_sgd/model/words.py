@@ -79,10 +79,6 @@ def _split(
             kind, point = entry >> KIND_SHIFT, entry & ((1 << KIND_SHIFT) - 1)
             if kind == LETTER:
                 end = _encode(words, end, point)
-                for byte in text[at:stop]:  # The rest of a plain word needs no decoding.
-                    if byte >= ASCII or letters[byte] >> KIND_SHIFT != LETTER:
-                        break
-                    words[np.uint64(end)], end, at = letters[byte] & 0xFF, end + 1, at + 1
             else:
                 count = _close(words, word_bounds, seen, first, count, end)
                 if kind == UNSPACED and neighbour:
