@@ -19,8 +19,8 @@ def main():
     colours = [
         "#1667b8" if ratio >= aim else "#8fbbe6" for ratio, aim in zip(ratios, aims, strict=True)
     ]
-    bars = axes.barh([work.replace("`", "") for work in works], ratios, color=colours)
-    axes.bar_label(bars, fmt="%.2f×", label_type="center", fontsize=8)
+    labels = (f"{work}: {ratio:.2f}×" for work, ratio in zip(works, ratios, strict=True))
+    axes.barh([label.replace("`", "") for label in labels], ratios, color=colours)
     axes.scatter(aims, range(len(aims)), marker="|", s=150, color="#d9622b", label="aim", zorder=3)
     axes.axvline(1, color="#5d6b7a", linewidth=1)
     axes.set(xlabel="speed, as a multiple of Vowpal Wabbit's", ylim=(len(works) - 0.4, -0.6))

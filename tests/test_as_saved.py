@@ -4,6 +4,7 @@ import bz2
 import csv
 import json
 import zipfile
+from contextlib import suppress
 from datetime import datetime
 
 import openpyxl
@@ -115,6 +116,41 @@ def model_of(project, data, **keys):
 @pytest.mark.parametrize("form", SAME)
 def test_these_give_the_model_of_the_clean_file(project, form):
     assert model_of(project, SAME[form]) == model_of(project, CLEAN)
+
+
+CELL_FORMS = (
+    "missing",
+    "dates",
+    "labels",
+    "decomposed",
+    "truth",
+    "header in",
+    "columns",
+    "in ",
+    "a row",
+)
+
+
+@pytest.mark.parametrize("form", [form for form in SAME if form.startswith(CELL_FORMS)])
+def test_the_same_cells_give_that_model_from_a_workbook(project, form):
+    book = openpyxl.Workbook()
+    for row in csv.reader(SAME[form].splitlines()):
+        book.active.append(row)
+    book.save(path := project.folder / "book.xlsx")
+    assert model_of(project, path) == model_of(project, CLEAN)
+
+
+@pytest.mark.parametrize("form", [form for form in SAME if form.startswith(CELL_FORMS[:-1])])
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n \r\n")])
+def test_the_same_cells_give_that_model_from_json_lines(project, form, start, end):
+    def typed(cell):
+        with suppress(ValueError):
+            return json.loads(cell.lower())
+        return cell or None
+
+    rows = csv.DictReader(SAME[form].splitlines())
+    lines = (json.dumps({key: typed(cell) for key, cell in row.items()}) for row in rows)
+    assert model_of(project, start + end.join(lines), suffix=".jsonl") == model_of(project, CLEAN)
 
 
 def test_the_clean_file_is_read_rightly(project):
