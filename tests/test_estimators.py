@@ -188,6 +188,12 @@ def test_threads_can_share_a_model():
         assert list(pool.map(model.predict_one, rows)) == list(map(model.predict_one, rows))
 
 
+def test_too_many_weights_are_refused_before_they_are_made(project):
+    lines = ["c,y\n", *(f"v{n // 2},k{n % 900}\n" for n in range(200_000))]
+    with pytest.raises(ValueError, match=r"Lower features\.max_categories"):
+        project.learnt(lines, "classification")
+
+
 def test_too_many_classes_suggests_regression():
     with pytest.raises(ValueError, match="the task is regression"):
         SGDClassifier().learn_many(linear_stream()[["x"]], linear_stream().y)

@@ -179,6 +179,7 @@ class Estimator(Settings):
             self._packer.forget()
             encoded = self._encoder.encode(table, kinds, ~np.isnan(targets))
             rows, known = len(targets), len(self._classes)
+            self._memory.check_room(known + len(new_classes))
             scores = np.full((rows, known + len(new_classes)), np.nan)
             scored = Scored(actual, lessons.weights, np.empty(rows), scores)
             step, done = partial(self._step_through, encoded, lessons.weights, scored), 0

@@ -129,6 +129,10 @@ class Memory:
         self.record["classes"] = known + 1
         self.fit_row(0)
 
+    def check_room(self, classes: int) -> None:
+        """Raise if so many classes would take too many weights."""
+        self._check_size(int(self.record["slots"]), classes if classes > 2 else 1)
+
     def voted_weights(self, slots: int) -> Floats:
         """The one linear model that the lanes add up to, as weights[slot, vector]."""
         voted = np.empty((slots, self.weights.shape[1]))
@@ -181,7 +185,10 @@ class Memory:
     def _resize(self, slots: int, vectors: int, room: int) -> None:
         self._check_size(slots, vectors)
         used, room = self.record["slots"], min(room, MOST_WEIGHTS // vectors)
-        self.weights = enlarged(self.weights[:used], room, vectors, self.weights.shape[2])
+        # A block's words get slots before its rows are learnt. They are not worth copying.
+        learnt = np.flatnonzero(self.tallies[:used, state.MARK_SQUARES]).max(initial=0) + 1
+        kept = self.weights[: max(learnt, self.first_word_slot)]
+        self.weights = enlarged(kept, room, vectors, self.weights.shape[2])
         self.tallies = enlarged(self.tallies[:used], room, state.TALLY_FIELDS)
 
     def _check_size(self, slots: int, vectors: int) -> None:
