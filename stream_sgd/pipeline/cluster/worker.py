@@ -1,7 +1,6 @@
 """What runs on a worker: the ordinary reader and row step, over one shard, on one thread."""
 
 import pickle
-import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from copy import deepcopy
@@ -56,7 +55,6 @@ class Outcome:
     read: int
     learned: int
     has_fault: bool  # Too many bad rows, the last of which ended the shard.
-    seconds: float
 
 
 def survey(paths: list[str]) -> tuple[dict[str, str], list[int | None]]:
@@ -70,7 +68,7 @@ def hold(start: Start) -> Start:
 
 
 def learn_shard(start: Start, shard: Shard) -> Outcome:
-    began, model, board = time.perf_counter(), pickle.loads(start.model), deepcopy(start.scoreboard)
+    model, board = pickle.loads(start.model), deepcopy(start.scoreboard)
     segments: list[Covered] = []
     read, learned, recent_bad, fault, parser = 0, 0, list[int](), None, Parser()
     for segment in shard:
@@ -96,9 +94,7 @@ def learn_shard(start: Start, shard: Shard) -> Outcome:
             covered.bad += block.bad.values()
         if fault:
             break
-    return Outcome(
-        model.snapshot(), board, segments, read, learned, bool(fault), time.perf_counter() - began
-    )
+    return Outcome(model.snapshot(), board, segments, read, learned, bool(fault))
 
 
 def _blocks(segment: Segment, start: Start, parser: Parser) -> Iterator[Block]:
