@@ -16,7 +16,7 @@ from stream_sgd.pipeline.outputs import OutputStream, PredictionFormat, probabil
 from stream_sgd.pipeline.schema import Pipeline
 from stream_sgd.pipeline.state import State
 from stream_sgd.read.block import Block
-from stream_sgd.read.guard import find_fault, recent_bad_rows
+from stream_sgd.read.guard import Guard
 from stream_sgd.read.header import DELIMITERS
 from stream_sgd.read.reader import Reader
 from stream_sgd.read.rows import warn
@@ -45,7 +45,7 @@ def predict(state: State, data: str, overrides: Mapping[str, Any], stop: threadi
         predicting=True,
         sparse=model.sparse,
     )
-    rows, rejected, recent_bad = 0, 0, list[int]()
+    guard, rejected = Guard(pipeline.source.max_bad_rows), 0
     output = columns = None
     with Reader(Inputs(pipeline.source, roles, layout=state.layout, stop=stop)) as reader:
         for whole in (block for block in reader if block is not None):
@@ -53,19 +53,18 @@ def predict(state: State, data: str, overrides: Mapping[str, Any], stop: threadi
                 columns = _format(state, pipeline, whole)
                 output = OutputStream(None, columns.header, stop.set)
                 output.open()
-            fault = find_fault(whole, rows, recent_bad, pipeline.source.max_bad_rows)
+            first_row, fault = guard.rows + 1, guard.check(whole)
             if len(block := whole.rows(0, fault.start) if fault else whole):
                 scored = model.process(block.table, block.layout.kinds, Lessons.none(len(block)))
-                numbers = rows + 1 + np.arange(len(block))
+                numbers = first_row + np.arange(len(block))
                 output.write(columns.lines(model, numbers, block.ids, scored, block.bad))
             for bad in list(block.bad.values())[: max(MOST_WARNINGS - rejected, 0)]:
                 warn(bad)
             if fault:
                 raise fault.error
-            recent_bad = recent_bad_rows(block, rows, recent_bad)
-            rows, rejected = rows + len(block), rejected + len(block.bad)
+            rejected += len(block.bad)
     if rejected:
-        log.warning(f"{rejected:,} of {rows:,} rows were bad, and have an empty prediction.")
+        log.warning(f"{rejected:,} of {guard.rows:,} rows were bad, and have an empty prediction.")
 
 
 def _pipeline_for(state: State, data: str, overrides: Mapping[str, Any]) -> Pipeline:

@@ -19,7 +19,7 @@ from stream_sgd.pipeline.folder import START_OVER
 from stream_sgd.pipeline.loop import Loop
 from stream_sgd.pipeline.spool import BAD, ID, ROW, Spool
 from stream_sgd.read.block import Block
-from stream_sgd.read.guard import find_fault, recent_bad_rows
+from stream_sgd.read.guard import Guard
 from stream_sgd.read.positions import Ledger
 
 log = logging.getLogger(__name__)
@@ -46,17 +46,16 @@ class Trainer:
 
     def _fill(self, spool: Spool, blocks: Iterable[Block | None]) -> None:
         """Nothing is saved until all is read, so a run that ends here starts again."""
-        session, ledger, recent_bad = self.session, Ledger(), list[int]()
-        known, share = session.state.notes.training, session.pipeline.source.max_bad_rows
+        session, ledger = self.session, Ledger()
+        known, guard = session.state.notes.training, Guard(session.pipeline.source.max_bad_rows)
         for block in blocks:
             if block is not None:
                 self.loop.take_layout(block.layout)
                 if not known:
                     self.loop.write_rejects(list(block.bad.values()))
                     session.state.count_bad(block.bad.values())
-                if fault := find_fault(block, spool.rows, recent_bad, share):
+                if fault := guard.check(block):
                     raise fault.error
-                recent_bad = recent_bad_rows(block, spool.rows, recent_bad)
                 if block.position:
                     ledger.note(block.position)
                 spool.add(block)

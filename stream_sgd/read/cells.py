@@ -221,6 +221,10 @@ def spread(columns: dict[str, arrow.Array], good: Flags) -> dict[str, arrow.Arra
     return {name: column.take(places) for name, column in columns.items()}
 
 
+def is_utf8(line: bytes) -> bool:
+    return line.decode(errors="replace").encode() == line
+
+
 def invalid_utf8(records: arrow.Array) -> dict[int, str]:
     """The records that do not decode."""
     try:
@@ -228,9 +232,5 @@ def invalid_utf8(records: arrow.Array) -> dict[int, str]:
     except pa.ArrowInvalid:
         reason = "the line is not in the expected encoding; source.encoding names another"
         lines = records.view(pa.binary()).to_pylist()
-        return {
-            n: reason
-            for n, line in enumerate(lines)
-            if line.decode(errors="replace").encode() != line
-        }
+        return {n: reason for n, line in enumerate(lines) if not is_utf8(line)}
     return {}

@@ -42,3 +42,17 @@ def recent_bad_rows(block: Block, rows_before: int, bad_before: Iterable[int]) -
     """The numbers of the bad rows that still count once the block has been read."""
     numbers = [*bad_before, *(rows_before + row for row in block.bad)]
     return [number for number in numbers if number > rows_before + len(block) - WINDOW]
+
+
+class Guard:
+    """Both of the above, for a reader that starts at the first row and saves nothing."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._recent = share, list[int]()
+        self.rows = 0  # In the blocks that have been checked.
+
+    def check(self, block: Block) -> Fault | None:
+        fault = find_fault(block, self.rows, self._recent, self._share)
+        self._recent = recent_bad_rows(block, self.rows, self._recent)
+        self.rows += len(block)
+        return fault

@@ -12,6 +12,7 @@ from types import ModuleType
 
 from stream_sgd.errors import UsageError
 from stream_sgd.read import records
+from stream_sgd.read.cells import is_utf8
 from stream_sgd.read.layout import Layout, Raw
 from stream_sgd.read.paths import live_name
 from stream_sgd.read.positions import Position
@@ -262,9 +263,7 @@ class Feed:
         if source.format in ("excel", "parquet") and isinstance(self.stream, Pipe):
             raise UsageError(f"source.format: {source.format} must be a file on disk, not a pipe.")
         lines = [] if head.isascii() else head.splitlines()
-        wrong = [
-            n for n, line in enumerate(lines, 1) if line.decode(errors="replace").encode() != line
-        ]
+        wrong = [n for n, line in enumerate(lines, 1) if not is_utf8(line)]
         if b"\0" in head[:2]:
             wrong = [1]
         if len(wrong) > 1 or wrong == [1]:  # One such row alone is a bad row.

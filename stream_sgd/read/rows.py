@@ -12,7 +12,7 @@ import pyarrow as pa
 from stream_sgd import arrow
 from stream_sgd.features import Features, Kind, to_features
 from stream_sgd.read.block import BadRow, Block
-from stream_sgd.read.guard import find_fault, recent_bad_rows
+from stream_sgd.read.guard import Guard
 from stream_sgd.read.reader import Reader
 from stream_sgd.read.settings import Roles, Source
 from stream_sgd.read.sources import Inputs
@@ -55,10 +55,10 @@ def read_rows(
 def _rows(
     inputs: Inputs, on_bad_row: Callable[[BadRow], None]
 ) -> Iterator[tuple[dict[str, Any], Any]]:
-    rows, recent = 0, list[int]()
+    guard = Guard(inputs.source.max_bad_rows)
     with Reader(inputs) as reader:
         for whole in filter(None, reader):
-            fault = find_fault(whole, rows, recent, inputs.source.max_bad_rows)
+            fault = guard.check(whole)
             stop = fault.start if fault else len(whole)
             for start in range(0, stop, DICTS_AT_ONCE):
                 part = slice(start, min(start + DICTS_AT_ONCE, stop))
@@ -71,7 +71,6 @@ def _rows(
                         yield pair
             if fault:
                 raise fault.error
-            rows, recent = rows + len(whole), recent_bad_rows(whole, rows, recent)
 
 
 def _dicts(block: Block, part: slice) -> Iterator[dict[str, Any]]:

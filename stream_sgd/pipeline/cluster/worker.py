@@ -16,7 +16,7 @@ from stream_sgd.model.metrics import Scoreboard
 from stream_sgd.pipeline.cluster.plan import Segment, Shard
 from stream_sgd.read import parquet
 from stream_sgd.read.block import BadRow, Block
-from stream_sgd.read.guard import find_fault, recent_bad_rows
+from stream_sgd.read.guard import Guard
 from stream_sgd.read.layout import Layout
 from stream_sgd.read.parser import Parser
 from stream_sgd.read.pieces import Feed, Piece
@@ -70,31 +70,22 @@ def hold(start: Start) -> Start:
 def learn_shard(start: Start, shard: Shard) -> Outcome:
     model, board = pickle.loads(start.model), deepcopy(start.scoreboard)
     segments: list[Covered] = []
-    read, learned, recent_bad, fault, parser = 0, 0, list[int](), None, Parser()
+    guard, parser, learned, fault = Guard(start.source.max_bad_rows), Parser(), 0, None
     for segment in shard:
         segments.append(covered := Covered(segment.start, segment.layout))
         for block in _blocks(segment, start, parser):
-            if fault := find_fault(block, read, recent_bad, start.source.max_bad_rows):
+            if fault := guard.check(block):
                 covered.bad += [bad for row, bad in block.bad.items() if row < fault.stop]
                 break
             if len(block):
-                board.add(
-                    model.process(
-                        block.table,
-                        block.layout.kinds,
-                        Lessons(block.targets, block.weights, block.labels),
-                    )
-                )
-            recent_bad = recent_bad_rows(block, read, recent_bad)
-            read, learned = (
-                read + len(block),
-                learned + int(np.count_nonzero(~np.isnan(block.targets))),
-            )
+                lessons = Lessons(block.targets, block.weights, block.labels)
+                board.add(model.process(block.table, block.layout.kinds, lessons))
+            learned += int(np.count_nonzero(~np.isnan(block.targets)))
             covered.end, covered.layout = block.position or covered.end, block.layout
             covered.bad += block.bad.values()
         if fault:
             break
-    return Outcome(model.snapshot(), board, segments, read, learned, bool(fault))
+    return Outcome(model.snapshot(), board, segments, guard.rows, learned, bool(fault))
 
 
 def _blocks(segment: Segment, start: Start, parser: Parser) -> Iterator[Block]:
