@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import stream_sgd
-from stream_sgd import StreamSGDError, UsageError
+from stream_sgd import StreamSGDError, UsageError, checkpoint
 from tests.support import append, csv_lines, linear_stream, wait_until
 
 HEADER, *ROWS = csv_lines(linear_stream())
@@ -261,3 +261,12 @@ def test_a_failure_at_any_step_of_writing_loses_nothing(project, monkeypatch, ca
         assert (run.outcome(), run.rejects) == (whole.outcome(), whole.rejects)
         assert not list(run.run_dir.rglob("*.partial"))
     assert failing >= 3 * step
+
+
+def test_a_file_of_only_a_header_is_not_taken_for_the_start_of_others(project):
+    project.write("parts/1.csv", [HEADER])
+    project.write("parts/2.csv", [HEADER, *ROWS[:50]])
+    run = project.learnt(project.folder / "parts" / "*.csv")
+    assert [file[1][-5:] for file in checkpoint.read_model(run.run_dir)["run"]["ledger"]] == [
+        "2.csv"
+    ]

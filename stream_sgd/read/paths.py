@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,10 @@ def live_name(path: Path) -> Path:
     name = _uncompressed_name(path)
     rotated = _ROTATED.fullmatch(name)
     return path.with_name(rotated["base"] if rotated else name)
+
+
+def is_rotated(path: Path) -> bool:
+    return _ROTATED.fullmatch(_uncompressed_name(path)) is not None
 
 
 def natural_order(path: Path) -> tuple[Any, ...]:
@@ -58,7 +63,17 @@ def matching(pattern: str, is_ours: Callable[[Path], bool]) -> list[Path]:
     )
 
 
-def rotations_of(path: Path) -> list[Path]:
-    """The files that `path` has been rotated to, oldest first."""
-    siblings = path.parent.glob(f"{glob.escape(path.name)}?*")
-    return sorted((other for other in siblings if live_name(other) == path), key=natural_order)
+def is_in(path: Path, pattern: str) -> bool:
+    """Whether `pattern` would name an absolute path, if there were such a file."""
+    whole = Path(pattern).absolute()
+    root = next(folder for folder in whole.parents if folder.is_dir())
+    if path == whole or not path.is_relative_to(root):
+        return path == whole
+    rest = str(whole.relative_to(root)).replace("**/", "*")
+    return fnmatchcase(str(path.relative_to(root)), rest) and fnmatchcase(path.name, whole.name)
+
+
+def files_of_feed(live: Path) -> list[Path]:
+    """Those that `live` has been rotated to, oldest first, and then itself."""
+    alike = live.parent.glob(f"{glob.escape(live.name)}*")
+    return sorted((path for path in alike if live_name(path) == live), key=natural_order)

@@ -19,7 +19,7 @@ from stream_sgd.read.positions import Position
 from stream_sgd.read.records import LONGEST_RECORD, ORPHANED, OVERLONG, Records
 from stream_sgd.read.settings import Format
 from stream_sgd.read.settle import HEAD_ROWS, Settler
-from stream_sgd.read.streams import File, Pipe
+from stream_sgd.read.streams import File, Pipe, Rewritten
 
 BLOCK_BYTES = 2_000_000
 BLOCK_BYTES_PER_COLUMN = 1 << 14  # Each column has a fixed cost in each block.
@@ -127,7 +127,10 @@ class Feed:
         assert isinstance(self.stream, File) and isinstance(position.tail, bytes)
         if layout and not self.input:
             self.input = Input(self._settler, layout)
-        self.stream.seek(position.offset)
+        file, tail = self.stream, position.tail
+        file.seek(position.offset)
+        if not file.is_finished and file.read_at(position.offset - len(tail), len(tail)) != tail:
+            raise Rewritten
         self.position, self._buffer = position, b""
         self._is_mid_line = position.tail[-1:] not in b"\n"
 
@@ -228,7 +231,7 @@ class Feed:
     ) -> Piece:
         assert self.input is not None
         parse = partial(reader_of(self.input.layout).parse, data, scanned)
-        if isinstance(self.stream, Pipe) or self.position.offset < sum(self.position.first_row) - 1:
+        if isinstance(self.stream, Pipe) or not self.position.has_a_row:
             return Piece(self.input, parse, start.line, None, lambda _: None, provisional)
         self.position = replace(self.position, modified=self.stream.stat().st_mtime)
         starts, known = cache(lambda: records.line_starts(data)), [start]

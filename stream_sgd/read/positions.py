@@ -42,6 +42,12 @@ class Position:
     def tail_digest(self) -> str:
         return self.tail if isinstance(self.tail, str) else digest(self.tail)
 
+    @property
+    def has_a_row(self) -> bool:
+        """Until then it identifies nothing, since a feed's files all start with one header."""
+        start, length = self.first_row
+        return self.offset - start >= max(length - 1, 1)  # The row may lack its line end.
+
     def rung_length(self, rung: int) -> int:
         return self.first_row[0] + self.first_row[1] * int(RUNG_RATIO**rung)
 

@@ -1,0 +1,143 @@
+"""What a follower has in hand: open files that may grow, and closed ones that have not changed."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from stream_sgd.read import paths
+from stream_sgd.read.pieces import Feed, Piece
+from stream_sgd.read.positions import Position
+from stream_sgd.read.rotations import Inode, Signature, inode, signature
+from stream_sgd.read.sources import Inputs
+from stream_sgd.read.streams import File, Rewritten
+
+IDLE_POLL = 0.05  # Seconds between looks at a quiet feed.
+MOST_OPEN = 16
+MOST_FORGOTTEN = 1_000  # Files that are remembered as unchanged, though no longer listed.
+LAST_LINE_SECONDS = 5.0  # How long a rotated file's writer gets to finish its line.
+LET_GO_SECONDS = 60.0  # How long a rotated or deleted file is watched for late rows.
+
+
+@dataclass
+class Tail:
+    file: File
+    feed: Feed
+    live: Path
+    active: float
+
+    @property
+    def is_at_its_path(self) -> bool:
+        with suppress(FileNotFoundError):
+            return os.path.samestat(self.file.path.stat(), self.file.stat())
+        return False
+
+
+class Tails:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._open: dict[Inode, Tail] = {}
+        self._unchanged: dict[Signature, int | None] = {}  # Closed files, and their numbers.
+        self._gone: set[int] = set()
+        self._newest: Path | None = None
+        self.due: set[Path] = set()  # The feeds, by live name, whose files must be looked at anew.
+
+    @property
+    def files(self) -> list[File]:
+        return [tail.file for tail in self._open.values()]
+
+    def knows(self, stat: os.stat_result) -> bool:
+        return inode(stat) in self._open or signature(stat) in self._unchanged
+
+    def number_of(self, stat: os.stat_result) -> int | None:
+        """A known file's place in the ledger, if it has one."""
+        tail = self._open.get(inode(stat))
+        return tail.feed.position.number if tail else self._unchanged.get(signature(stat))
+
+    def accounts_for(self, position: Position) -> bool:
+        """Whether a file is known to have been read to its end, or known to be lost."""
+        watched = (tail.feed.position.number for tail in self._open.values())
+        return position.number in {*watched, *self._unchanged.values(), *self._gone}
+
+    def pass_over(self, file: Signature, number: int | None) -> None:
+        self._unchanged[file] = number
+
+    def give_up(self, position: Position) -> None:
+        self._gone.add(position.number)
+
+    def changed(self, listed: list[Path]) -> list[Path]:
+        """Those of the source's files that may hold rows that no open file gives."""
+        changed, present = [], set()
+        for path in listed:
+            self._newest = path.absolute()
+            with suppress(FileNotFoundError):
+                present.add(signature(stat := path.stat()))
+                if not self.knows(stat):
+                    changed.append(self._newest)
+        if len(self._unchanged) > len(present) + MOST_FORGOTTEN:
+            self._unchanged = {key: n for key, n in self._unchanged.items() if key in present}
+        return changed
+
+    def add(self, file: File, feed: Feed) -> Iterator[Piece]:
+        key = inode(file.stat())
+        self._open[key] = Tail(file, feed, paths.live_name(file.path), time.monotonic())
+        yield from self._drain(key)
+        if len(self._open) > MOST_OPEN:
+            self._close(min(self._open, key=lambda key: self._open[key].active))
+
+    def poll(self) -> Iterator[Piece]:
+        for key, tail in list(self._open.items()):
+            yield from self._drain(key)
+            is_stale = time.monotonic() - tail.active > LET_GO_SECONDS and not tail.is_at_its_path
+            if key in self._open and is_stale:
+                self.give_up(tail.feed.position)
+                self._close(key)
+
+    def finish_rotated(self, live: Path) -> Iterator[Piece]:
+        """Read a feed's open files to their ends, with time for a rotated one's half a line."""
+        for key, tail in list(self._open.items()):
+            if tail.live != live:
+                continue
+            yield from self._drain(key)
+            is_rotated = key in self._open and (tail.file.path != live or not tail.is_at_its_path)
+            while is_rotated and key in self._open and tail.feed.has_half_a_line:
+                if time.time() - tail.file.stat().st_mtime > LAST_LINE_SECONDS:
+                    yield self._inputs.noted(tail.feed.last_piece(provisional=False))
+                elif self._inputs.stop.wait(IDLE_POLL):
+                    return
+                yield from self._drain(key)
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+
+    def _drain(self, key: Inode) -> Iterator[Piece]:
+        """An open file's new rows. If it is no longer what it was, it is left to be found anew."""
+        tail, inputs = self._open[key], self._inputs
+        known = inputs.ledger.positions.get(tail.feed.position.number)
+        try:
+            if known and known.offset > tail.feed.position.offset:
+                raise Rewritten  # A copy has been read further.
+            for piece in tail.feed.pieces(inputs.going):
+                tail.active = time.monotonic()
+                inputs.bytes_behind = max(tail.file.stat().st_size - tail.file.bytes_read, 0)
+                yield inputs.noted(piece)
+            if tail.feed.has_half_a_line and self._is_left_behind(tail) and inputs.going():
+                yield inputs.noted(tail.feed.last_piece(provisional=False))
+        except Rewritten:
+            self._open.pop(key).file.close()
+            self.due.add(tail.live)
+
+    def _is_left_behind(self, tail: Tail) -> bool:
+        """Whether a file has long been quiet, while the feed has gone on to another."""
+        is_quiet = time.time() - tail.file.stat().st_mtime > LET_GO_SECONDS
+        return is_quiet and (tail.file.path != self._newest or not tail.is_at_its_path)
+
+    def _close(self, key: Inode) -> None:
+        tail = self._open.pop(key)
+        stat = tail.file.stat()
+        if stat.st_size == tail.file.bytes_read and not tail.feed.has_half_a_line:
+            self.pass_over(signature(stat), tail.feed.position.number)
+        tail.file.close()
