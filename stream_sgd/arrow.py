@@ -18,8 +18,12 @@ Table: TypeAlias = Any  # pyarrow.RecordBatch
 
 
 def to_floats(column: Array) -> Floats:
-    """A numeric column, with NaN for null."""
-    return to_matrix(pa.RecordBatch.from_arrays([column.cast(pa.float64())], [""]))[:, 0]
+    """A numeric column, with NaN for null. It may share the column's memory."""
+    column = column if column.type == pa.float64() else column.cast(pa.float64())
+    values = stored_values(column, np.float64)
+    if column.null_count:
+        return np.where(to_flags(column.is_null()), np.nan, values)
+    return values if values.flags.writeable else values.copy()
 
 
 def to_matrix(table: Table) -> Floats:
@@ -51,16 +55,25 @@ def stored_values(column: Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
     return np.frombuffer(column.buffers()[1], dtype, len(column) + extra, start)
 
 
+def as_bytes(data: Any) -> Bytes:
+    """A buffer as an array that is always read-only, so that numba compiles for one type."""
+    array = np.frombuffer(data, np.uint8)
+    array.flags.writeable = False
+    return array
+
+
 def to_bytes(column: Array) -> tuple[Bytes, Bounds]:
     """A string column's bytes, and the n + 1 places where its cells start and end."""
     bounds = stored_values(column, np.int32, extra=1)
     data = np.frombuffer(column.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
     # numba compiles a function again for an array that is read-only.
-    return data if data.flags.writeable else data.copy(), bounds - bounds[0]
+    is_ready = bounds.flags.writeable and not bounds[0]
+    return data if data.flags.writeable else data.copy(), bounds if is_ready else bounds - bounds[0]
 
 
-def from_bytes(data: Bytes | bytes, bounds: Bounds | Integers) -> Array:
-    buffers = pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)
+def from_bytes(data: Bytes | bytes, bounds: Bounds | Integers, valid: Flags | None = None) -> Array:
+    bits = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = pa.py_buffer(np.ascontiguousarray(bounds, np.int32)), pa.py_buffer(data), bits
     return pa.StringArray.from_buffers(len(bounds) - 1, *buffers)
 
 
@@ -79,6 +92,11 @@ def from_strings(texts: Iterable[str]) -> Array:
 def text(value: str) -> Any:
     """A string as an argument for `pyarrow.compute`."""
     return from_strings([value])[0]
+
+
+def without_nulls(column: Array) -> Array:
+    """A column of strings, with "" for null."""
+    return pc.fill_null(column, text("")) if column.null_count else column
 
 
 def blank_out(column: Array, rows: Array) -> Array:
@@ -104,16 +122,10 @@ def map_to_floats(column: Array, rule: Callable[[Any], float]) -> Floats:
     return np.array([*map(rule, values), np.nan])[codes]
 
 
-def stack(parts: list[tuple[int, dict[str, Array]]]) -> Table:
-    """One table from several, each a length and columns. What a part lacks is null."""
-    types = {name: column.type for _, columns in parts for name, column in columns.items()}
-    stacked = [
-        pa.concat_arrays(
-            [
-                columns[name].cast(kind) if name in columns else pa.nulls(rows, kind)
-                for rows, columns in parts
-            ]
-        )
-        for name, kind in types.items()
-    ]
-    return pa.RecordBatch.from_arrays(stacked, list(types))
+def mended(column: Array, suspects: Flags, rule: Callable[[Array], Array]) -> Array:
+    """`column` with a rule applied to the few cells that it might change."""
+    mask = from_numpy(suspects)
+    before = column.filter(mask)
+    return (
+        column if (after := rule(before)) == before else pc.replace_with_mask(column, mask, after)
+    )

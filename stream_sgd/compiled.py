@@ -6,7 +6,7 @@ out reference counting. There is no fastmath, because it reorders sums and so ch
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -56,16 +56,16 @@ def between(start: int, stop: int) -> range:
 
 
 def compiled(
-    *, release_gil: bool = True, calls_into: Path | None = None
+    *, release_gil: bool = True, calls_into: Iterable[Path] = ()
 ) -> Callable[[Function], Function]:
     """Compile a function that Python calls, and keep the machine code on disk.
 
-    `calls_into` is the folder of its callees, if any lie outside its own file.
+    `calls_into` are the files of its callees, other than its own.
     """
 
     def decorate(function: Function) -> Function:
         dispatcher = numba.njit(function, nogil=release_gil, no_cfunc_wrapper=True, **_OPTIONS)
-        callees = [_MACHINE, *(sorted(calls_into.glob("*.py")) if calls_into else [])]
+        callees = [Path(__file__), _MACHINE, *calls_into]
         try:
             dispatcher._cache = _Cache(function, callees)
         except RuntimeError:

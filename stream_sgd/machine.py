@@ -1,4 +1,4 @@
-"""Two things that processors do and numba does not offer, for compiled code."""
+"""Things that processors do and numba does not offer, for compiled code."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+CHUNK, COPIED = 64, 16  # Bytes that `bytes_between` looks at, and that `copy_bytes` copies.
+
+_BYTE, _WORD = ir.IntType(8), ir.IntType(64)
+
 
 def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
     """numba's `intrinsic`: the definition gives a signature and emits LLVM instructions."""
@@ -15,11 +19,13 @@ def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-    """A pointer to `array[index]`, which are a primitive's first two arguments."""
-    array_kind, index_kinds = signature.args[:2]
-    array = context.make_array(array_kind)(context, builder, arguments[0])
-    pairs = zip(cgutils.unpack_tuple(builder, arguments[1]), index_kinds, strict=True)
+def address(
+    context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, at: int = 0
+) -> Any:
+    """A pointer to `array[index]`, which are two of a primitive's arguments, from `at` on."""
+    array_kind, index_kinds = signature.args[at : at + 2]
+    array = context.make_array(array_kind)(context, builder, arguments[at])
+    pairs = zip(cgutils.unpack_tuple(builder, arguments[at + 1]), index_kinds, strict=True)
     index = [context.cast(builder, value, own, types.intp) for value, own in pairs]
     item = cgutils.get_item_pointer(context, builder, array_kind, array, index)
     return builder.bitcast(item, kind.as_pointer())
@@ -35,7 +41,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """`prefetch(array, index)`: start to bring an item into the cache, and do not wait for it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        item = address(context, builder, signature, arguments, ir.IntType(8))
+        item = address(context, builder, signature, arguments, _BYTE)
         reading, all_levels, data = map(ir.IntType(32), (0, 3, 1))
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), item, reading, all_levels, data)
 
@@ -47,8 +53,54 @@ def eight_bytes(_: Any, array: Any, index: Any) -> Any:
     """`eight_bytes(array, index)`: those from `array[index]` on, as one little-endian number."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(
-            address(context, builder, signature, arguments, ir.IntType(64)), align=1
-        )
+        return builder.load(address(context, builder, signature, arguments, _WORD), align=1)
 
     return types.uint64(array, index), generate
+
+
+@primitive
+def bytes_between(_: Any, array: Any, index: Any, low: Any, high: Any) -> Any:
+    """`bytes_between(array, index, low, high)`: a bit for each of CHUNK bytes, set if it is so."""
+    chunk = ir.VectorType(_BYTE, CHUNK)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def everywhere(value: Any) -> Any:
+            first = builder.insert_element(chunk(None), builder.trunc(value, _BYTE), _WORD(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), CHUNK)(None))
+
+        data = builder.load(address(context, builder, signature, arguments, chunk), align=1)
+        above, span = builder.sub(data, everywhere(arguments[2])), builder.sub(*arguments[:1:-1])
+        return builder.bitcast(builder.icmp_unsigned("<=", above, everywhere(span)), _WORD)
+
+    return types.uint64(array, index, types.int64, types.int64), generate
+
+
+@primitive
+def copy_bytes(_: Any, to: Any, to_index: Any, source: Any, index: Any) -> Any:
+    """`copy_bytes(to, to_index, source, index)`: COPIED bytes, in one move."""
+    kind = ir.VectorType(_BYTE, COPIED)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = builder.load(address(context, builder, signature, arguments, kind, 2), align=1)
+        builder.store(data, address(context, builder, signature, arguments, kind), align=1)
+
+    return types.void(to, to_index, source, index), generate
+
+
+@primitive
+def count_bits(_: Any, word: Any) -> Any:
+    """`count_bits(word)`: how many are set."""
+    return types.int64(types.uint64), lambda c, builder, s, arguments: builder.ctpop(*arguments)
+
+
+@primitive
+def lowest_bit(_: Any, word: Any) -> Any:
+    """`lowest_bit(word)`: the place of the lowest that is set; 64 if none is."""
+    defined = ir.IntType(1)(0)
+    return types.int64(types.uint64), lambda c, builder, s, a: builder.cttz(*a, defined)
+
+
+@primitive
+def unsigned(_: Any, index: Any) -> Any:
+    """`unsigned(index)`: the same index, which numba then does not check for being negative."""
+    return types.uint64(types.int64), lambda c, builder, s, arguments: arguments[0]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from stream_sgd import grids
 from stream_sgd.read.follow import Follower
 from stream_sgd.read.parser import Parser
 from stream_sgd.read.positions import Ledger
@@ -121,7 +122,7 @@ def test_every_row_is_read_once_and_in_order(tmp_path, monkeypatch, seed, patter
             for piece in pieces:
                 block = parser.block(piece, parser.parse(piece))
                 assert not block.bad
-                read += block.table["x"].to_pylist() if len(block) else []
+                read += grids.columns(block.table)["x"].to_pylist() if len(block) else []
                 ledger, turns.is_busy = inputs.ledger, False  # The writer starts after the reader.
                 if rng.random() < 0.1:
                     break  # A crash, and a resume from this piece.

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_sgd.errors import LimitError, quoted
 from stream_sgd.features import Features, Kind, matches
 from stream_sgd.model.kinds import parts_of
@@ -27,6 +29,10 @@ class Columns:
         self.by_key = {column.key: column for column in sorted(columns)}
         self.numeric = [column for column in self.by_key.values() if column.kind == "numeric"]
         self.marked = [column for column in self.by_key.values() if column.kind != "numeric"]
+        self.numeric_keys = tuple(column.key for column in self.numeric)
+        self.categorical_keys = {key for key, _, kind in self.marked if kind == "categorical"}
+        self.fields, self.pairs = self._fields()
+        self.seeds = np.array([field.seed for field in self.fields], np.uint64)
 
     def plus(self, kinds: Mapping[str, Kind]) -> "Columns":
         """These columns and some new ones."""
@@ -43,7 +49,7 @@ class Columns:
         new = (Column(name_key(name), name.strip(), kind) for name, kind in kinds.items())
         return Columns([*self.by_key.values(), *new], self.features, self.sparse)
 
-    def fields(self) -> tuple[list[Field], list[tuple[int, int]]]:
+    def _fields(self) -> tuple[list[Field], list[tuple[int, int]]]:
         """The fields, those with cells first, and the pairs of them that interact."""
         fields = [
             Field(name, key + part, name + part, trusted=kind != "categorical" or declared)

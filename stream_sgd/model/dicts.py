@@ -11,10 +11,11 @@ import numpy as np
 from stream_sgd.errors import quoted
 from stream_sgd.features import Kind
 from stream_sgd.model.columns import Columns
-from stream_sgd.model.encode import NO_VALUES, Encoder, by_name_key, sparse_order
+from stream_sgd.model.encode import Encoder, by_name_key
 from stream_sgd.model.kernel.state import MARK_FIELDS, RAW, SLOT
+from stream_sgd.model.keys import AHEAD, PADDING, Cells, hash_cells
 from stream_sgd.model.kinds import cells_of_value, kind_of_value
-from stream_sgd.model.marks import AHEAD, PADDING, Cells
+from stream_sgd.model.tables import NO_VALUES, sparse_order
 from stream_sgd.values import LARGEST_NUMBER, Floats, is_missing, name_key, to_number
 
 MOST_PLANS = 1_000
@@ -78,7 +79,8 @@ class DictPacker:
         memory.row[RAW, :count] = values.numbers
         if encoder.vocabulary.fields:
             offsets, numbers = np.array([count, 0]), memory.row[RAW : RAW + 1]
-            found = encoder.find(_to_cells(values), numbers, _LEARNT[learn], offsets, memory.row)
+            hash_cells(encoder.columns.seeds, cells := _to_cells(values), 1)
+            found = encoder.find(cells, numbers, _LEARNT[learn], offsets, memory.row)
             marks = int(offsets[1]) - count
             memory.fit_row(marks)
             if found is not memory.row:
@@ -232,6 +234,7 @@ def _to_cells(values: Values) -> Cells:
     return Cells(
         np.frombuffer(bytearray().join([*cells, bytes(PADDING)]), np.uint8),
         np.array(list(accumulate(map(len, cells), initial=0))),
+        np.array([(f, 0) for f in range(len(values.fields))], np.int64).reshape(-1, 2),
         np.array(list(pairwise(ends)), np.int64).reshape(-1, 2),
         np.array(sparse) if values.sparse else NO_VALUES,
         np.empty(len(cells) + AHEAD, np.uint64),

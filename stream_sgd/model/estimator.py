@@ -29,6 +29,7 @@ from stream_sgd.model.settings import (
     resolve,
     warn_of_idle_settings,
 )
+from stream_sgd.model.tables import Prepared
 from stream_sgd.model.tallies import Scored
 from stream_sgd.values import Floats, Task, is_missing, label_key
 
@@ -169,15 +170,24 @@ class Estimator(Settings):
         labels, codes = frames.to_labels(y, len(X))
         return table, kinds, Lessons(np.where(codes < 0, np.nan, codes), weights, labels)
 
+    def prepare(self, table: arrow.Table, kinds: Mapping[str, Kind], rows: int) -> Prepared:
+        """The part of `process` that another thread may do beforehand."""
+        return self._encoder.prepare(table, kinds, rows)
+
     def process(
-        self, table: arrow.Table, kinds: Mapping[str, Kind], lessons: Lessons, learn: bool = True
+        self,
+        table: arrow.Table,
+        kinds: Mapping[str, Kind],
+        lessons: Lessons,
+        learn: bool = True,
+        prepared: Prepared | None = None,
     ) -> Scored:
         """Predict each row of an Arrow table and then, if it is labelled, learn it."""
         with self._lock:
             actual, new_classes = self._number_classes(lessons)
             targets = np.where((lessons.weights > 0) & learn, actual, np.nan)
             self._packer.forget()
-            encoded = self._encoder.encode(table, kinds, ~np.isnan(targets))
+            encoded = self._encoder.encode(table, kinds, ~np.isnan(targets), prepared)
             rows, known = len(targets), len(self._classes)
             self._memory.check_room(known + len(new_classes))
             scores = np.full((rows, known + len(new_classes)), np.nan)

@@ -10,7 +10,8 @@ import pyarrow as pa
 from stream_sgd import arrow
 from stream_sgd.features import Kind
 from stream_sgd.model import kinds
-from stream_sgd.model.encode import Encoder, by_name_key, in_column
+from stream_sgd.model.encode import Encoder, by_name_key
+from stream_sgd.model.tables import in_column
 from stream_sgd.values import (
     LARGEST_NUMBER,
     Floats,

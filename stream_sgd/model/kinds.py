@@ -5,7 +5,7 @@ The two forms of a rule stand side by side here, and a property test holds them 
 
 import unicodedata
 from datetime import date, datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from numbers import Number
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from stream_sgd.model import words
 from stream_sgd.values import (
     Bounds,
     Bytes,
+    Flags,
     Floats,
     Integers,
     Text,
@@ -46,7 +47,7 @@ class Strings(NamedTuple):
 
     text: Bytes
     bounds: Bounds | Integers
-    spans: Integers
+    spans: Integers | None = None  # If None, each row has one.
 
 
 def parts_of(kind: Kind) -> list[str]:
@@ -107,35 +108,37 @@ def cells_of_column(kind: Kind, column: arrow.Array) -> list[Strings]:
         if arrow.to_bytes(column)[0].max(initial=0) > _DELETE:
             column = pc.utf8_normalize(column, "NFKC")
         return [Strings(*words.split(*arrow.to_bytes(column)))]
-    text, bounds = arrow.to_bytes(column := _as_strings(column, to_category))
-    if not _are_plain(text, bounds):
-        text, bounds = arrow.to_bytes(arrow.map_to_strings(column, to_category))
-    return [Strings(text, bounds, np.arange(len(column) + 1))]
+    column, suspects = _as_strings(column, to_category), np.empty(len(column), np.bool_)
+    if _mark_untidy(*arrow.to_bytes(column), suspects):
+        column = arrow.mended(column, suspects, partial(arrow.map_to_strings, rule=to_category))
+    return [Strings(*arrow.to_bytes(column))]
 
 
 def _as_strings(column: arrow.Array, rule: Any) -> arrow.Array:
     """A column of strings, with "" for null. `rule` spells values of other types."""
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        column = column if pa.types.is_string(column.type) else column.cast(pa.string())
-        return pc.fill_null(column, arrow.text("")) if column.null_count else column
+        return arrow.without_nulls(column.cast(pa.string()))
     return arrow.map_to_strings(column, rule)
 
 
 @compiled()
-def _are_plain(text: Bytes, bounds: Bounds) -> bool:
-    """Whether `to_category` is sure to leave every cell as it is."""
-    highest = np.uint8(0)
+def _mark_untidy(text: Bytes, bounds: Bounds, suspects: Flags) -> int:
+    """Mark and count the cells that `to_category` might change."""
+    is_plain, count = True, 0
     for at in range(len(text)):
-        highest = np.uint8(highest | text[at])
-    for cell in range(len(bounds) - 1):
-        start, last = bounds[cell], bounds[cell + 1] - 1
-        if start <= last and (text[start] <= _SPACE or text[last] <= _SPACE):
-            return False
-        while start < last and text[last] == _ZERO:
+        is_plain &= (text[at] > _SPACE) & (text[at] <= _DELETE) & (text[at] != _POINT)
+    for cell in range(0 if is_plain else len(suspects)):
+        value = text[bounds[cell] : bounds[cell + 1]]
+        highest, last = np.uint8(0), len(value) - 1
+        for byte in value:
+            highest |= byte
+        while last > 0 and value[last] == _ZERO:
             last -= 1
-        if start < last and text[last] == _POINT:
-            return False
-    return bool(highest <= _DELETE)
+        suspects[cell] = len(value) > 0 and (
+            highest > _DELETE or min(value[0], value[-1]) <= _SPACE or value[last] == _POINT
+        )
+        count += suspects[cell]
+    return count
 
 
 @lru_cache(maxsize=1 << 12)
@@ -174,10 +177,7 @@ def _calendar_columns(column: arrow.Array) -> list[Strings]:
     hours = np.where(
         arrow.to_flags(moments.is_null()), np.nan, arrow.to_integers(moments) // per_hour
     )
-    spans = np.arange(len(column) + 1)
     return [
-        Strings(
-            *arrow.to_bytes(arrow.from_strings(["", *names]).take(arrow.from_numpy(place))), spans
-        )
+        Strings(*arrow.to_bytes(arrow.from_strings(["", *names]).take(arrow.from_numpy(place))))
         for names, place in zip(CALENDAR.values(), _calendar(hours), strict=True)
     ]

@@ -1,17 +1,19 @@
-"""The compiled half of the vocabulary: cells of text go in, and the kernel's marks come out.
+"""The compiled half of the vocabulary: cells' keys go in, and the kernel's marks come out.
 
-A mark is known by a 64-bit hash of its field and text. Names get slots row by row, from learnt
-rows only, so the slots never depend on how the rows were cut into blocks.
+Names get slots row by row, from learnt rows only, so the slots never depend on how the rows were
+cut into blocks.
 """
 
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_sgd.compiled import compiled, inlined
-from stream_sgd.machine import eight_bytes, prefetch
+from stream_sgd.compiled import between, compiled, inlined
+from stream_sgd.machine import prefetch, unsigned
 from stream_sgd.model.kernel.state import FACTOR_BASE, FACTORS, RAW, SLOT
+from stream_sgd.model.keys import AHEAD, MIXER, Cells, cells_of, mix
 from stream_sgd.values import Bytes, Flags, Floats, Integers, Keys
 
 LONGEST_TEXT = 200  # Bytes of a value that its name keeps. The hash covers them all.
@@ -37,20 +39,8 @@ FIELD = np.dtype(
 # Places in `sizes`.
 NAMED, LIMIT, OVERFLOWED, ROWS, FIRST_SLOT, SPARSE, ROOM_WANTED = range(7)
 
-PADDING, AHEAD = 8, 16  # A cell's place in the table is fetched so many cells before it is needed.
-
-_ALL, _MIXER = np.uint64(2**64 - 1), np.uint64(0x9E3779B97F4A7C15)
-_HALF, _ONE = np.uint64(32), np.uint64(1)
-
-
-class Cells(NamedTuple):
-    """Some rows' text: field f has, in row i, the cells from spans[f, i] to spans[f, i + 1]."""
-
-    text: Bytes  # With PADDING bytes to spare at its end.
-    bounds: Integers  # Cell c is text[bounds[c] : bounds[c + 1]].
-    spans: Integers
-    values: Floats  # By cell, for sparse numbers. If empty, all are 1.
-    keys: Keys  # Room for each cell's key, and AHEAD more.
+_ONE = np.uint64(1)
+_KEYS = Path(__file__).with_name("keys.py")
 
 
 class Store(NamedTuple):
@@ -69,30 +59,9 @@ class Fields(NamedTuple):
 
 
 @inlined
-def mix(key: Any) -> Any:
-    """Spread a hash over all its bits. It is never 0, which marks a free place."""
-    key = (key ^ (key >> _HALF)) * _MIXER
-    key = (key ^ (key >> _HALF)) * _MIXER
-    return max(key ^ (key >> _HALF), _ONE)
-
-
-@inlined
 def is_gap(cells: Cells, cell: int) -> bool:
     empty: bool = cells.bounds[cell] == cells.bounds[cell + 1]
     return empty
-
-
-@inlined
-def hash_cells(plan: Fields, cells: Cells) -> None:
-    """Each cell's key, from its field's seed, eight bytes at a time."""
-    for f in range(len(cells.spans)):
-        for cell in range(cells.spans[f, 0], cells.spans[f, -1]):
-            at, stop = cells.bounds[cell], cells.bounds[cell + 1]
-            key = plan.fields[f].seed + np.uint64(stop - at) * _MIXER
-            while stop - at > PADDING:
-                key, at = mix(key ^ eight_bytes(cells.text, (at,))), at + PADDING
-            half = np.uint64(4 * (stop - at))  # Two shifts, as one of 64 bits is undefined.
-            cells.keys[cell] = mix(key ^ (eight_bytes(cells.text, (at,)) & ~(_ALL << half << half)))
 
 
 @inlined
@@ -186,7 +155,7 @@ def word_of_cell(
     store: Store, plan: Fields, f: int, cells: Cells, cell: int, learning: bool
 ) -> int:
     field, key = plan.fields[f], cells.keys[cell]
-    prefetch(store.table, (cells.keys[cell + AHEAD] & np.uint64(len(store.table) - 1), 0))
+    prefetch(store.table, (cells.keys[unsigned(cell + AHEAD)] & np.uint64(len(store.table) - 1), 0))
     place = place_of(store.table, key)
     if store.table[place, 0]:
         return int(store.table[place, 1])
@@ -206,7 +175,7 @@ def word_of_pair(
     store: Store, plan: Fields, pair: int, cells: Cells, a: int, b: int, learning: bool
 ) -> int:
     f, g = plan.pairs[pair, 0], plan.pairs[pair, 1]
-    key = mix(key_of(plan.fields[f], cells, a) * _MIXER + key_of(plan.fields[g], cells, b))
+    key = mix(key_of(plan.fields[f], cells, a) * MIXER + key_of(plan.fields[g], cells, b))
     place = place_of(store.table, key)
     if store.table[place, 0]:
         return int(store.table[place, 1])
@@ -224,23 +193,30 @@ def operands(store: Store, plan: Fields, f: int, cells: Cells, numbers: Floats, 
     field = plan.fields[f]
     if field.number:
         return range(0, 0 if math.isnan(numbers[i, field.number - 1]) else 1)
-    return range(cells.spans[f, i], cells.spans[f, i + 1] if in_use(store, field) else 0)
+    start, stop = cells_of(cells, f, i)
+    return range(start, stop if in_use(store, field) else 0)
 
 
 @inlined
-def most_marks(plan: Fields, spans: Integers, i: int) -> int:
-    count = 0
-    for f in range(len(spans)):
-        count += spans[f, i + 1] - spans[f, i]
+def count_of_cells(cells: Cells, f: int, i: int) -> int:
+    start, stop = cells_of(cells, f, i)
+    return stop - start
+
+
+@inlined
+def most_marks(plan: Fields, cells: Cells, i: int) -> int:
+    count: int = len(cells.places) - len(cells.spans)
+    for span in range(len(cells.spans)):
+        count += cells.spans[span, i + 1] - cells.spans[span, i]
     for pair in range(len(plan.pairs)):
         product = 1
         for f in plan.pairs[pair, 0], plan.pairs[pair, 1]:
-            product *= 1 if plan.fields[f].number else spans[f, i + 1] - spans[f, i]
+            product *= 1 if plan.fields[f].number else count_of_cells(cells, f, i)
         count += product
     return count
 
 
-@compiled()
+@compiled(calls_into=[_KEYS])
 def find_marks(
     store: Store,
     plan: Fields,
@@ -253,11 +229,9 @@ def find_marks(
     marks: Floats,
 ) -> int:
     """Write the marks of the rows from `start` on. Stops at, and returns, one that needs room."""
-    if start == 0:
-        hash_cells(plan, cells)
     for i in range(start, len(learnt)):
-        end, learning, named = offsets[i], learnt[i], store.sizes[NAMED]
-        store.sizes[ROOM_WANTED] = most = most_marks(plan, cells.spans, i)
+        end, learning, named = max(offsets[i], 0), learnt[i], store.sizes[NAMED]
+        store.sizes[ROOM_WANTED] = most = most_marks(plan, cells, i)
         new = min(most, store.sizes[LIMIT] - named) if learning else 0
         if (
             end + most > marks.shape[1]
@@ -265,8 +239,8 @@ def find_marks(
             or store.name_bounds[named] + new * longest_name > len(store.names)
         ):
             return i
-        for f in range(len(cells.spans)):
-            for cell in range(cells.spans[f, i], cells.spans[f, i + 1]):
+        for f in range(len(cells.places)):
+            for cell in between(*cells_of(cells, f, i)):
                 word = word_of_cell(store, plan, f, cells, cell, learning)
                 if word >= 0:
                     marks[RAW, end] = cells.values[cell] if len(cells.values) else 1.0

@@ -10,10 +10,10 @@ from river import base
 
 from stream_sgd.checkpoint import Tree
 from stream_sgd.model.classes import Classes
-from stream_sgd.model.encode import in_column
 from stream_sgd.model.estimator import Estimator
 from stream_sgd.model.kernel.state import OUTPUT
 from stream_sgd.model.settings import PROBABILITY_LOSSES
+from stream_sgd.model.tables import in_column
 from stream_sgd.values import LARGEST_NUMBER, Task, is_missing, to_number, to_weight
 
 

@@ -14,6 +14,7 @@ from stream_sgd.checkpoint import Tree
 from stream_sgd.compiled import specialised
 from stream_sgd.errors import LimitError, quoted
 from stream_sgd.model import marks as compiled
+from stream_sgd.model.keys import Cells
 from stream_sgd.model.marks import (
     FIRST_SLOT,
     LIMIT,
@@ -22,7 +23,6 @@ from stream_sgd.model.marks import (
     ROOM_WANTED,
     ROWS,
     SPARSE,
-    Cells,
     Fields,
     Store,
 )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_sgd import arrow
+from stream_sgd import arrow, grids
 from stream_sgd.errors import UsageError, quoted, writing
 from stream_sgd.features import KINDS
 from stream_sgd.pipeline.config import to_pipeline
@@ -21,7 +21,7 @@ from stream_sgd.read.paths import is_glob, live_name
 from stream_sgd.read.reader import Reader
 from stream_sgd.read.settings import STDIN
 from stream_sgd.read.sources import Inputs
-from stream_sgd.values import Task
+from stream_sgd.values import Task, is_missing
 
 FEWEST_TO_JUDGE = 20  # Values, before a column can be called an id.
 _ID_NAME = re.compile(
@@ -74,14 +74,14 @@ def _task(block: Block) -> tuple[Task, str]:
 
 def _likely_ids(block: Block) -> list[str]:
     """Columns that differ in nearly every row, and are words, a row counter, or named as ids."""
-    found = []
+    found, columns = [], grids.columns(block.table)
     for name, kind in block.layout.kinds.items():
         if kind not in ("numeric", "categorical") or block.layout.format == "libsvm":
             continue
-        values = [value for value in block.table[name].to_pylist() if value not in (None, "")]
+        values = [value for value in columns[name].to_pylist() if not is_missing(value)]
         if len(values) < FEWEST_TO_JUDGE or len(set(values)) < 0.95 * len(values):
             continue
-        numbers = arrow.to_floats(block.table[name]) if kind == "numeric" else None
+        numbers = arrow.to_floats(columns[name]) if kind == "numeric" else None
         is_counter = numbers is not None and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
         if numbers is None or is_counter or _ID_NAME.search(name):
             found.append(name)

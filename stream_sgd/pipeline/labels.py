@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stream_sgd import arrow
+from stream_sgd import arrow, grids
 from stream_sgd.checkpoint import Tree
 from stream_sgd.errors import quoted
 from stream_sgd.features import Kind
 from stream_sgd.model.estimator import Estimator, Lessons
 from stream_sgd.model.tallies import Scored
+from stream_sgd.pipeline.blocks import process
 from stream_sgd.read.block import BadRow, Block
-from stream_sgd.read.cells import featureless
 from stream_sgd.read.dates import MOMENTS
 from stream_sgd.read.reader import TICK_SECONDS, Reader
 from stream_sgd.values import Flags
@@ -49,7 +49,7 @@ class Waiting:
         Returns the block with stray labels as bad rows, its scores, and which rows are labels.
         """
         is_unlabelled = np.isnan(block.targets)
-        is_label = featureless(block.table, len(block)) & ~is_unlabelled
+        is_label = grids.empty_rows(block.table, len(block)) & ~is_unlabelled
         is_unlabelled[list(block.bad)] = False
         if not self.expects_labels:
             is_label &= np.logical_or.accumulate(is_unlabelled)
@@ -57,16 +57,15 @@ class Waiting:
         lessons = Lessons(block.targets.copy(), block.weights.copy(), block.labels)
         events = np.flatnonzero(is_label | is_unlabelled).tolist()
         if block.ids is None or not (events and (most or is_label.any())):
-            return block, model.process(block.table, block.layout.kinds, lessons), is_label & False
+            return block, process(model, block), is_label & False
 
         ids, bad = block.ids.to_pylist(), dict(block.bad)
         arrivals = dict(
             zip(np.flatnonzero(is_unlabelled).tolist(), _pack(block, is_unlabelled), strict=True)
         )
         arrived_at: dict[str, int] = {}
-        joined: dict[
-            int, tuple[Held, int | None]
-        ] = {}  # With its row here, if it came in this block.
+        # Each label's waiting row, and that row's place here if it came in this block.
+        joined: dict[int, tuple[Held, int | None]] = {}
         for row in events:
             if row in arrivals and ids[row]:
                 self.given_up += self._rows.pop(ids[row], None) is not None
@@ -159,12 +158,11 @@ def _known(guess: np.ndarray) -> bytes:
 
 def _pack(block: Block, which: Flags) -> list[Held]:
     kinds = block.layout.kinds
-    table = block.table.filter(arrow.from_numpy(which)) if kinds else block.table
+    table = grids.columns(block.table.filter(arrow.from_numpy(which))) if kinds else {}
     numeric = sorted(name for name in kinds if kinds[name] == "numeric")
     others = sorted(kinds.keys() - numeric)
     shape = tuple((name, kinds[name]) for name in numeric + others)
-    matrices = [arrow.to_matrix(table.select(numeric))] if numeric else []
-    numbers = np.column_stack([block.weights[which], *matrices])
+    numbers = np.column_stack([block.weights[which], *(arrow.to_floats(table[n]) for n in numeric)])
     columns = [table[name].cast(pa.string()).to_pylist() for name in others]
     words = zip(*columns, strict=True) if others else [()] * len(numbers)
     return [Held(shape, row.tobytes(), cells) for row, cells in zip(numbers, words, strict=True)]
@@ -174,10 +172,10 @@ def _with_rows_put_in(
     block: Block, joined: dict[int, Held], lessons: Lessons
 ) -> tuple[arrow.Table, dict[str, Kind]]:
     """The block's features, with each waiting row in the place of its label; and their weights."""
-    kinds, parts = (
-        dict(block.layout.kinds),
-        [(len(block), dict(zip(block.table.schema.names, block.table.columns, strict=True)))],
-    )
+    kinds = block.layout.kinds
+    if not joined:
+        return block.table, kinds
+    parts = [(len(block), grids.columns(block.table))]
     places, end = np.arange(len(block)), len(block)
     for shape, group in groupby(joined.items(), key=lambda item: item[1].shape):
         rows, held = map(list, zip(*group, strict=True))
@@ -194,6 +192,4 @@ def _with_rows_put_in(
             columns.append(column)
         parts.append((len(rows), dict(zip((name for name, _ in shape), columns, strict=True))))
         kinds, end = kinds | dict(shape), end + len(rows)
-    return arrow.stack(parts).take(
-        arrow.from_numpy(places)
-    ) if joined and kinds else block.table, kinds
+    return grids.stack(parts).take(arrow.from_numpy(places)) if kinds else block.table, kinds

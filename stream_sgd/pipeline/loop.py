@@ -10,9 +10,9 @@ import numpy as np
 
 from stream_sgd import arrow
 from stream_sgd.errors import quoted
-from stream_sgd.model.estimator import Lessons
 from stream_sgd.model.tallies import Scored
 from stream_sgd.pipeline import outputs
+from stream_sgd.pipeline.blocks import process
 from stream_sgd.pipeline.session import Session
 from stream_sgd.read.block import BadRow, Block
 from stream_sgd.read.guard import find_fault, recent_bad_rows
@@ -133,8 +133,7 @@ class Loop:
                 state.model, block, self.pipeline.labels.max_pending
             )
         else:
-            lessons = Lessons(block.targets, block.weights, block.labels)
-            scored, is_label = state.model.process(block.table, block.layout.kinds, lessons), None
+            scored, is_label = process(state.model, block), None
         if not is_labels:
             self._record_rows(block, scored, numbers, is_label)
             notes.source_rows += len(block)

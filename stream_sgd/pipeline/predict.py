@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stream_sgd import checkpoint
-from stream_sgd.model.estimator import Lessons
+from stream_sgd.pipeline.blocks import process
 from stream_sgd.pipeline.config import to_pipeline
 from stream_sgd.pipeline.folder import locate
 from stream_sgd.pipeline.outputs import OutputStream, PredictionFormat, probability_columns
@@ -47,7 +47,8 @@ def predict(state: State, data: str, overrides: Mapping[str, Any], stop: threadi
     )
     guard, rejected = Guard(pipeline.source.max_bad_rows), 0
     output = columns = None
-    with Reader(Inputs(pipeline.source, roles, layout=state.layout, stop=stop)) as reader:
+    inputs = Inputs(pipeline.source, roles, layout=state.layout, stop=stop)
+    with Reader(inputs, model.prepare) as reader:
         for whole in (block for block in reader if block is not None):
             if output is None or columns is None:
                 columns = _format(state, pipeline, whole)
@@ -55,7 +56,7 @@ def predict(state: State, data: str, overrides: Mapping[str, Any], stop: threadi
                 output.open()
             first_row, fault = guard.rows + 1, guard.check(whole)
             if len(block := whole.rows(0, fault.start) if fault else whole):
-                scored = model.process(block.table, block.layout.kinds, Lessons.none(len(block)))
+                scored = process(model, block)  # The target is not read, so nothing is learnt.
                 numbers = first_row + np.arange(len(block))
                 output.write(columns.lines(model, numbers, block.ids, scored, block.bad))
             for bad in list(block.bad.values())[: max(MOST_WARNINGS - rejected, 0)]:

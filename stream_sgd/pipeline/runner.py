@@ -134,10 +134,12 @@ class Run:
         self.watch()
 
     def _blocks(self) -> Iterator[tuple[Block | None, bool]]:
-        rows = self.session.enter_context(Reader(self.inputs))
+        # The model is looked up each time, as the first block may replace it.
+        reader = Reader(self.inputs, lambda *table: self.state.model.prepare(*table))
+        rows = self.session.enter_context(reader)
         try:
             if self.pipeline.labels.path:
-                labels = self.session.enter_context(Reader(self._label_inputs(), rows.wake))
+                labels = self.session.enter_context(Reader(self._label_inputs(), wake=rows.wake))
                 yield from rows_then_labels(rows, labels)
             else:
                 yield from ((block, False) for block in rows)

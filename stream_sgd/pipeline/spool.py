@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stream_sgd import arrow
+from stream_sgd import arrow, grids
 from stream_sgd.errors import writing
 from stream_sgd.features import Kind
 from stream_sgd.model.classes import Classes
 from stream_sgd.model.epochs import Batch, number_labels
 from stream_sgd.model.estimator import Lessons
+from stream_sgd.pipeline.blocks import lessons_of
 from stream_sgd.read.block import Block
 from stream_sgd.values import Integers
 
@@ -70,7 +71,7 @@ class Spool(ExitStack):
     def add(self, block: Block) -> None:
         targets, labelled = block.targets.copy(), ~np.isnan(block.targets)
         if self.classes is not None:
-            labels, places = number_labels(Lessons(block.targets, block.weights, block.labels))
+            labels, places = number_labels(lessons_of(block))
             known = [self.classes.number(label) for label in labels]
             numbers = [
                 self.classes.add(label) if n is None else n
@@ -153,6 +154,4 @@ class Spool(ExitStack):
 def _stacked(tables: list[arrow.Table]) -> arrow.Table:
     if all(table.schema == tables[0].schema for table in tables):
         return pa.concat_batches(tables)
-    return arrow.stack(
-        [(len(t), dict(zip(t.schema.names, t.columns, strict=True))) for t in tables]
-    )
+    return grids.stack([(len(table), grids.columns(table)) for table in tables])

@@ -35,6 +35,7 @@ class Block:
     position_before: Callable[[int], Position | None]  # By line.
     read_at: float  # By `time.monotonic`.
     provisional: bool = False  # These rows end a file without a line end, so they may yet grow.
+    prepared: Any = None  # What the reader's `prepare` made of `table`.
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -44,6 +45,7 @@ class Block:
         return replace(
             self,
             table=self.table[part],
+            prepared=None,
             targets=self.targets[part],
             weights=self.weights[part],
             ids=None if self.ids is None else self.ids[part],

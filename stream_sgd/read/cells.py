@@ -3,27 +3,22 @@
 A cell's value never depends on whether its block came here as numbers or as text.
 """
 
-from collections.abc import Collection
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_sgd import arrow
-from stream_sgd.compiled import compiled
+from stream_sgd import arrow, grids
 from stream_sgd.errors import quoted
 from stream_sgd.read import dates, numbers
 from stream_sgd.read.layout import Column, Layout, Raw
 from stream_sgd.read.settings import Roles, Source
+from stream_sgd.read.trimming import trimmed
 from stream_sgd.values import (
     LONGEST_NAME,
     NUMBER_GAPS,
     TEXT_GAPS,
-    Bounds,
-    Bytes,
-    Flags,
     Floats,
     label_key,
 )
@@ -34,11 +29,10 @@ TOTALS = frozenset(
     for spelling in (word, word.lower(), word.upper())
     for colon in ("", ":")
 )
-_SPACE, _DELETE = 0x20, 0x7F
 
 
 class Converted(NamedTuple):
-    table: arrow.Table
+    table: arrow.Table  # A missing number is NaN or null, and a missing string is empty.
     targets: Floats
     labels: list[Any]
     weights: Floats
@@ -63,10 +57,14 @@ def convert(raw: Raw, layout: Layout, source: Source, roles: Roles) -> Converted
     labels: list[str] = []
     unsettled: dict[str, tuple[int, str]] = {}
     if layout.totals_in is not None and pa.types.is_string(raw.columns[layout.totals_in].type):
-        marked = _text(raw.columns[layout.totals_in], TOTALS, mark="\0")
+        marked = trimmed(raw.columns[layout.totals_in], TOTALS, mark="\0")
         problems |= _totals(marked, raw.columns[layout.totals_in])
 
     for name, cells in raw.columns.items():
+        if grids.is_grid(cells):
+            features[name], faults = _grid_values(cells, layout.grids[name].column, layout, source)
+            problems = faults | problems
+            continue
         column = layout.columns.get(name)
         if column is None and name in layout.names:
             continue
@@ -83,37 +81,38 @@ def convert(raw: Raw, layout: Layout, source: Source, roles: Roles) -> Converted
             elif column.role == "id":
                 ids = values
             elif column.role == "target":
-                targets = arrow.to_floats(values)
+                targets = arrow.to_floats(values).copy()
             else:
                 weights, weight_name = arrow.to_floats(values), column.name
         for row, fault in faults.items():
-            problems.setdefault(row, f"column {quoted(column.name)}: {fault}")
+            problems.setdefault(row, _in_column(column.name, fault))
 
     table = pa.RecordBatch.from_arrays(list(features.values()), list(features))
     if not (weights >= 0).all():
         is_excused = np.isnan(weights) & np.isnan(targets)
         if roles.id:  # A late label has the weight of its row.
-            is_excused |= np.isnan(weights) & featureless(table, rows)
+            is_excused |= np.isnan(weights) & grids.empty_rows(table, rows)
         for row in np.flatnonzero(~(weights >= 0) & ~is_excused).tolist():
-            problems.setdefault(
-                row, f"column {quoted(weight_name)}: a weight is a number from 0 up"
-            )
+            problems.setdefault(row, _in_column(weight_name, "a weight is a number from 0 up"))
         weights = np.where(weights >= 0, weights, 1.0)
     targets[list(problems)] = np.nan
     return Converted(table, targets, labels, weights, ids, problems, unsettled)
 
 
-def featureless(table: arrow.Table, rows: int) -> Flags:
-    """Whether each row has no value for any feature."""
-    empty = np.ones(rows, np.bool_)
-    for column in table.columns:
-        if pa.types.is_string(column.type):
-            empty &= np.diff(arrow.to_bytes(column)[1]) == 0
-        else:
-            empty &= arrow.to_flags(column.is_null()) if column.null_count else False
-        if not empty.any():
-            break
-    return empty
+def _grid_values(
+    grid: arrow.Array, column: Column, layout: Layout, source: Source
+) -> tuple[arrow.Array, dict[int, str]]:
+    names = grids.members(column.name)
+    values, faults = _values(grids.cells_of(grid), column, layout, source)
+    by_row = {
+        cell // len(names): _in_column(names[cell % len(names)], faults[cell])
+        for cell in sorted(faults, reverse=True)
+    }
+    return grids.of(values, len(names)), by_row
+
+
+def _in_column(name: str, fault: str) -> str:
+    return f"column {quoted(name)}: {fault}"
 
 
 def _values(
@@ -121,10 +120,11 @@ def _values(
 ) -> tuple[arrow.Array, dict[int, str]]:
     faults: dict[int, str] = {}
     if column.role == "id":
-        return _text(cells, ()), faults
+        return trimmed(cells, ()), faults
     if column.kind == "numeric":
         if pa.types.is_string(cells.type):
-            cells, faults = numbers.parse(_text(cells, source.na_values), layout.style, column.unit)
+            floats, faults = numbers.parse(cells, layout.style, column.unit, source.na_values)
+            cells = arrow.from_numpy(floats)
         spelt = map(layout.style.plain, source.na_values)
         stand_ins = [float(text) for text in spelt if numbers.is_plain(text)]
         if stand_ins and cells.type == pa.float64():
@@ -133,7 +133,7 @@ def _values(
     if not pa.types.is_string(cells.type):
         return cells, faults
     gaps = [gap for gap in TEXT_GAPS if gap != "NA" or not column.keeps_na]
-    cells = _text(cells, [*gaps, *source.na_values])
+    cells = trimmed(cells, [*gaps, *source.na_values])
     if column.kind == "datetime":
         return dates.parse(
             arrow.blank_out(cells, pc.equal(cells, arrow.text(""))), column.day_first
@@ -179,46 +179,6 @@ def _totals(marked: arrow.Array, cells: arrow.Array) -> dict[int, str]:
         rows.tolist(),
         "this looks like a row of totals; if not, list its first column in features.categorical",
     )
-
-
-def _text(cells: arrow.Array, gaps: Collection[str], mark: str = "") -> arrow.Array:
-    """Strings, trimmed, with "" for null and `mark` for each of `gaps`."""
-    if cells.null_count:
-        cells = pc.fill_null(cells, arrow.text(""))
-    if _are_clean(*arrow.to_bytes(cells), _first_bytes(tuple(gaps))):
-        return cells
-    cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, arrow.from_strings(gaps)), arrow.text(mark), cells)
-
-
-@cache
-def _first_bytes(gaps: tuple[str, ...]) -> Flags:
-    """By length, up to 15, and first byte: whether a cell could be one of `gaps`."""
-    could_be = np.zeros((16, 256), np.bool_)
-    for gap in filter(None, map(str.encode, gaps)):
-        could_be[min(len(gap), 15), gap[0]] = True
-    return could_be
-
-
-@compiled()
-def _are_clean(text: Bytes, bounds: Bounds, could_be_gap: Flags) -> bool:
-    for cell in range(len(bounds) - 1):
-        start, stop = bounds[cell], bounds[cell + 1]
-        if start < stop:
-            first, last = text[start], text[stop - 1]
-            if not (_SPACE < first <= _DELETE and _SPACE < last <= _DELETE):
-                return False
-            if could_be_gap[min(stop - start, 15), first]:
-                return False
-    return True
-
-
-def spread(columns: dict[str, arrow.Array], good: Flags) -> dict[str, arrow.Array]:
-    """Columns of the good records alone, with a null put in for each of the others."""
-    if good.all():
-        return columns
-    places = arrow.blank_out(arrow.from_numpy(np.cumsum(good) - 1), arrow.from_numpy(~good))
-    return {name: column.take(places) for name, column in columns.items()}
 
 
 def is_utf8(line: bytes) -> bool:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from stream_sgd import arrow
+import numpy as np
+
+from stream_sgd import arrow, grids
 from stream_sgd.errors import quoted
 from stream_sgd.features import KINDS, Kind
 from stream_sgd.read.numbers import Style
@@ -28,6 +30,13 @@ class Column(NamedTuple):
     numbered: bool = False  # Labels that are all numbers.
 
 
+class Grid(NamedTuple):
+    """Features that are read alike, and so together, in the order of their names."""
+
+    column: Column  # How each is read, under the grid's name.
+    spellings: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Layout:
     format: Format
@@ -37,7 +46,6 @@ class Layout:
     style: Style = field(default_factory=Style)
     header: str = ""  # As the scanner tidies it, to know it when it comes again.
     lines_above: int = 0  # The lines before the first row.
-    gaps: tuple[str, ...] = ()  # How the head's numeric columns spell a missing value.
     totals_in: str | None = None  # The column in which "Total" marks a row of totals.
     labels: tuple[str, ...] = ()  # Those in the head.
     types: Mapping[str, Any] = field(default_factory=dict)  # For JSON: each key's path and type.
@@ -50,6 +58,31 @@ class Layout:
     @cached_property
     def by_key(self) -> dict[str, Column]:
         return {name_key(column.name): column for column in self.columns.values()}
+
+    @cached_property
+    def grids(self) -> dict[str, Grid]:
+        alike: dict[Column, list[str]] = {}
+        for name, column in sorted(self.columns.items(), key=lambda item: name_key(item[1].name)):
+            is_cell_by_cell = column.kind in ("numeric", "categorical") and name != self.totals_in
+            if column.role == "feature" and is_cell_by_cell:
+                alike.setdefault(column._replace(name=""), []).append(name)
+        return {
+            name: Grid(column._replace(name=name), tuple(spellings))
+            for column, spellings in alike.items()
+            for name in [grids.name_of(self.columns[spelling].name for spelling in spellings)]
+        }
+
+    @cached_property
+    def places(self) -> dict[str, Integers]:
+        """Which of a record's fields make each grid, and each other column that is read."""
+        place = {name: place for place, name in enumerate(self.names)}
+        gridded = {name for grid in self.grids.values() for name in grid.spellings}
+        apart = (name for name in place if name in self.columns or name == self.totals_in)
+        groups: dict[str, tuple[str, ...]] = {
+            name: (name,) for name in apart if name not in gridded
+        }
+        groups |= {name: grid.spellings for name, grid in self.grids.items()}
+        return {key: np.array([place[name] for name in names]) for key, names in groups.items()}
 
     def with_columns(self, columns: Mapping[str, Column]) -> "Layout":
         names = tuple(dict.fromkeys([*self.names, *columns]))
@@ -81,8 +114,8 @@ class Layout:
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Layout":
         parts = {
-            **saved,
-            **{name: tuple(saved[name]) for name in ("names", "gaps", "labels")},
+            **{name: saved[name] for name in cls.__dataclass_fields__},
+            **{name: tuple(saved[name]) for name in ("names", "labels")},
             "columns": {name: Column(*column) for name, column in saved["columns"]},
             "framing": Framing(*saved["framing"]),
             "style": Style(*saved["style"]),
@@ -92,9 +125,9 @@ class Layout:
 
 
 class Raw(NamedTuple):
-    """Rows as a format parses them, with nulls in the place of a record that it could not."""
+    """Rows as a format parses them, with empty cells in the place of a record that it could not."""
 
-    columns: dict[str, arrow.Array]  # Floats that are within range, moments, or else strings.
+    columns: dict[str, arrow.Array]  # Floats within range, moments, strings, or grids of strings.
     lines: Integers  # Counted from 0.
     problems: dict[int, str]
     text_of: Callable[[int], str]  # By row.

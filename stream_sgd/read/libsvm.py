@@ -49,13 +49,14 @@ def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
     count = spans[-1]
     labels = arrow.from_bytes(parts[0], bounds[0, : len(table) + 1])
     indices, spelt = (arrow.from_bytes(parts[n], bounds[n, : count + 1]) for n in (1, 2))
-    values, faults = numbers.parse(spelt, numbers.Style(), "")
+    floats, faults = numbers.parse(spelt, numbers.Style(), "")
+    values = arrow.from_numpy(floats)
     rows_of = np.repeat(np.arange(len(table)), np.diff(spans))
     problems = scanned.problems(1) | {int(rows_of[entry]): fault for entry, fault in faults.items()}
     for row in np.flatnonzero(states == MALFORMED).tolist():
         problems[row] = "the line is not a label and pairs of index:value"
 
-    keep, order = np.flatnonzero(np.abs(arrow.to_floats(values)) > 0), order[:count]
+    keep, order = np.flatnonzero(np.abs(floats) > 0), order[:count]
     if (states == UNSORTED).any():
         keep = keep[np.lexsort((order[keep], rows_of[keep]))]
         is_repeat = (np.diff(order[keep]) == 0) & (np.diff(rows_of[keep]) == 0)

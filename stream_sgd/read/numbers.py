@@ -1,7 +1,9 @@
 """Numbers as people write them: decimal commas, thousands separators, a unit."""
 
+import math
 import re
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,7 +14,9 @@ import pyarrow.compute as pc
 from stream_sgd import arrow
 from stream_sgd.compiled import compiled, inlined
 from stream_sgd.errors import UsageError, quoted
+from stream_sgd.machine import unsigned
 from stream_sgd.read.settings import Source
+from stream_sgd.read.trimming import trimmed
 from stream_sgd.values import (
     LARGEST_NUMBER,
     NUMBER_PATTERN,
@@ -20,6 +24,8 @@ from stream_sgd.values import (
     Bounds,
     Bytes,
     Flags,
+    Floats,
+    Integers,
     to_number,
 )
 
@@ -122,27 +128,56 @@ def settle_style(
     return best[0]
 
 
-def in_range(columns: list[arrow.Array]) -> bool:
-    """Whether columns of floats hold only nulls and numbers of a size that can be learnt."""
-    values = arrow.stored_values(pa.concat_arrays(columns), np.float64) if columns else np.zeros(0)
+def _in_range(column: arrow.Array) -> bool:
+    """Whether a column of floats holds only nulls and numbers of a size that can be learnt."""
+    values = arrow.stored_values(column, np.float64)
     return bool(-LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER)
 
 
 def checked(column: arrow.Array) -> arrow.Array:
     """Typed numbers as floats; or, if any is NaN or out of range, as text for `parse` to judge."""
     floats = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
-    if not in_range([floats]):
+    if not _in_range(floats):
         floats = arrow.blank_out(floats, pc.is_nan(floats))
         if (np.abs(arrow.to_floats(floats)) > LARGEST_NUMBER).any():
             return floats.cast(pa.string())
     return floats
 
 
-def parse(column: arrow.Array, style: Style, unit: str) -> tuple[arrow.Array, dict[int, str]]:
-    """A column of trimmed strings as floats, and what is wrong with the cells that are not."""
-    with suppress(pa.ArrowInvalid):
-        if style == Style() and in_range([floats := column.cast(pa.float64())]):
-            return floats, {}
+def parse(
+    column: arrow.Array, style: Style, unit: str, gaps: Collection[str] = ()
+) -> tuple[Floats, dict[int, str]]:
+    """A column of strings as floats, NaN where missing, and what is wrong with the other cells.
+
+    pyarrow takes at once all that look plain. The few that are left are looked at closely.
+    """
+    text, bounds = arrow.to_bytes(column := arrow.without_nulls(column))
+    is_offered = np.empty(len(column), np.bool_)
+    is_all = _mark_likely(text, bounds, is_offered) == len(column)
+    values = None
+    if not (unit or style.thousands):
+        cells = arrow.from_bytes(_with_points(text, style), bounds, None if is_all else is_offered)
+        with suppress(pa.ArrowInvalid):
+            values = arrow.stored_values(cells.cast(pa.float64()), np.float64)
+    if values is None:
+        return _parse_closely(trimmed(column, gaps), style, unit)
+    left = np.empty(len(column), np.int64)
+    left = left[: _find_left(values, is_offered, bounds, left)]
+    if not len(left):
+        return values, {}
+    odd = trimmed(column.take(arrow.from_numpy(left)), gaps)
+    values[left], faults = _parse_closely(odd, style, unit)
+    return values, {int(left[place]): fault for place, fault in faults.items()}
+
+
+def _with_points(text: Bytes, style: Style) -> Bytes:
+    if style.decimal == ".":
+        return text
+    swapped: Bytes = text ^ ((text == _COMMA) | (text == _POINT)) * np.uint8(_COMMA ^ _POINT)
+    return swapped
+
+
+def _parse_closely(column: arrow.Array, style: Style, unit: str) -> tuple[Floats, dict[int, str]]:
     written = column
     if unit:
         written = pc.utf8_trim_whitespace(
@@ -153,19 +188,15 @@ def parse(column: arrow.Array, style: Style, unit: str) -> tuple[arrow.Array, di
         bare = pc.replace_substring_regex(text, style.separator, "")
         text = pc.if_else(pc.match_substring_regex(text, style.grouped), bare, text)
     data, bounds = arrow.to_bytes(text)
-    if style.decimal == ",":
-        data = np.where(data == _COMMA, _POINT, np.where(data == _POINT, _COMMA, data)).astype(
-            np.uint8
-        )
-    text = arrow.from_bytes(data, bounds)
-    plain = _plain_cells(text) & arrow.to_flags(column.is_valid())
+    text = arrow.from_bytes(_with_points(data, style), bounds)
+    plain = _plain_cells(text)
     values = arrow.to_floats(arrow.blank_out(text, arrow.from_numpy(~plain)))
 
     # What is left is rare, or repeats: gaps, true and false, and the faults.
     odd = np.flatnonzero((~plain & (np.diff(bounds) > 0)) | (np.abs(values) > LARGEST_NUMBER))
-    words, codes = arrow.distinct(written.take(arrow.from_numpy(odd)))
-    numbers = np.full(len(words), np.inf)
-    for code, word in enumerate(words):
+    spellings, codes = arrow.distinct(written.take(arrow.from_numpy(odd)))
+    numbers = np.full(len(spellings), np.inf)
+    for code, word in enumerate(spellings):
         try:
             numbers[code] = to_number(style.plain(word))
         except ValueError:
@@ -179,13 +210,41 @@ def parse(column: arrow.Array, style: Style, unit: str) -> tuple[arrow.Array, di
             bad.tolist(), column.take(arrow.from_numpy(bad)).to_pylist(), strict=True
         )
     }
-    return arrow.blank_out(arrow.from_numpy(values), arrow.from_numpy(np.isnan(values))), problems
+    return values, problems
 
 
 def _plain_cells(column: arrow.Array) -> Flags:
     plain = np.empty(len(column), np.bool_)
     _mark_plain(*arrow.to_bytes(column), plain)
     return plain
+
+
+@compiled()
+def _mark_likely(text: Bytes, bounds: Bounds, likely: Flags) -> int:
+    """Mark and count the cells that start as a number may, and end in a digit."""
+    count = 0
+    for cell in range(len(likely)):
+        start, stop, likely[cell] = bounds[cell], bounds[cell + 1], False
+        if start < stop:
+            first, last = np.uint8(text[unsigned(start)] - _PLUS), text[unsigned(stop - 1)]
+            likely[cell] = (first <= _NINE - _PLUS) & (np.uint8(last - _ZERO) <= _NINE - _ZERO)
+        count += likely[cell]
+    return count
+
+
+@compiled()
+def _find_left(values: Floats, is_parsed: Flags, bounds: Bounds, left: Integers) -> int:
+    """Set what was not parsed to NaN. List it unless it is empty, and list what is too large."""
+    count = 0
+    for cell in range(len(values)):
+        values[cell] = values[cell] if is_parsed[cell] else math.nan
+        count += (not abs(values[cell]) <= LARGEST_NUMBER) & (bounds[cell] < bounds[cell + 1])
+    if count:
+        count = 0
+        for cell in range(len(values)):
+            if not abs(values[cell]) <= LARGEST_NUMBER and bounds[cell] < bounds[cell + 1]:
+                left[count], count = cell, count + 1
+    return count
 
 
 @compiled()

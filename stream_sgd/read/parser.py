@@ -2,13 +2,15 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_sgd import arrow
+from stream_sgd import arrow, grids
 from stream_sgd.errors import LimitError, quoted
+from stream_sgd.features import Kind
 from stream_sgd.read import cells
 from stream_sgd.read.block import BadRow, Block
 from stream_sgd.read.layout import Column, Layout, Raw
@@ -18,24 +20,36 @@ from stream_sgd.values import MOST_COLUMNS, name_key
 log = logging.getLogger(__name__)
 
 
+# Given features, their kinds and a count of rows: work that whoever takes the block would have.
+Prepare = Callable[[arrow.Table, Mapping[str, Kind], int], Any]
+
+
 class Parsed(NamedTuple):
     layout: Layout
     raw: Raw
     converted: cells.Converted
+    prepared: Any
 
 
 class Parser:
-    def __init__(self) -> None:
+    def __init__(self, prepare: Prepare | None = None) -> None:
+        self._prepare = prepare
         self._known: dict[str, Column] = {}
         self._checked: Input | None = None
 
     def parse(self, piece: Piece, blank_before: dict[str, int] | None = None) -> Parsed:
         layout, settler = piece.input.layout, piece.input.settler
         raw = piece.parse(layout)
+        for name in raw.columns.keys() & layout.grids.keys() if blank_before else ():
+            raw.columns.update(grids.split(raw.columns.pop(name), layout.grids[name].spellings))
         for name, row in (blank_before or {}).items():
             earlier = arrow.from_numpy(np.arange(len(raw.lines)) < row)
             raw.columns[name] = arrow.blank_out(raw.columns[name], earlier)
-        return Parsed(layout, raw, cells.convert(raw, layout, settler.source, settler.roles))
+        converted, rows = cells.convert(raw, layout, settler.source, settler.roles), len(raw.lines)
+        prepared = (
+            self._prepare(converted.table, layout.kinds, rows) if self._prepare and rows else None
+        )
+        return Parsed(layout, raw, converted, prepared)
 
     def block(self, piece: Piece, parsed: Parsed) -> Block:
         """Call this for each piece in order, with what `parse` gave."""
@@ -83,7 +97,7 @@ class Parser:
         )
 
     def _to_block(self, piece: Piece, parsed: Parsed) -> Block:
-        layout, raw, (table, targets, labels, weights, ids, problems, _) = parsed
+        layout, raw, (table, targets, labels, weights, ids, problems, _), prepared = parsed
         file, lines = piece.input.settler.file, raw.lines + piece.lines_before + 1
         return Block(
             layout=layout,
@@ -103,4 +117,5 @@ class Parser:
             position_before=piece.position_before,
             read_at=piece.read_at,
             provisional=piece.provisional,
+            prepared=prepared,
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 from stream_sgd.read.block import Block
 from stream_sgd.read.follow import Follower
-from stream_sgd.read.parser import Parsed, Parser
+from stream_sgd.read.parser import Parsed, Parser, Prepare
 from stream_sgd.read.pieces import Piece
 from stream_sgd.read.sources import Inputs, read_files, read_pipe
 from stream_sgd.read.streams import is_pipe
@@ -34,13 +34,15 @@ def usable_cores() -> int:
 class Reader:
     """Starts reading at once. Close it, or use it in a `with`, to end its threads."""
 
-    def __init__(self, inputs: Inputs, wake: threading.Event | None = None) -> None:
+    def __init__(
+        self, inputs: Inputs, prepare: Prepare | None = None, wake: threading.Event | None = None
+    ) -> None:
         self.inputs, self.wake = inputs, wake or threading.Event()
         threads = min(usable_cores(), MOST_THREADS)
         self._pool = ThreadPoolExecutor(threads, "parse")
         self._queue: queue.Queue[tuple[Piece, Future[Parsed]] | BaseException | None]
         self._queue = queue.Queue(threads + 1)
-        self._parser = Parser()
+        self._parser = Parser(prepare)
         self.ended = False
         self._thread = threading.Thread(target=self._frame, name="frame", daemon=True)
         self._thread.start()

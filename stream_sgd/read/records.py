@@ -12,7 +12,8 @@ import numpy as np
 
 from stream_sgd import arrow
 from stream_sgd.compiled import compiled, inlined
-from stream_sgd.values import Bytes, Flags, Integers
+from stream_sgd.machine import CHUNK, bytes_between, count_bits
+from stream_sgd.values import Bounds, Bytes, Flags, Integers
 
 LONGEST_RECORD = 4 << 20
 MOST_BREAKS = 1_000  # In one quoted field. So a stray quote holds a live feed up only so long.
@@ -24,6 +25,8 @@ START, END, LINE, FIELDS, STATUS, TIDY_END = range(COLUMNS)
 
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '
 _BOM = tuple("\ufeff".encode())
+
+Shape = tuple[int, int, int, int]  # A framing's delimiter, quote, width and widest; -1 for none.
 
 
 class Framing(NamedTuple):
@@ -42,6 +45,7 @@ class Records(NamedTuple):
     table: Integers  # A row for each record that is not blank. LINE counts from 0.
     tidy: Bytes  # The good records, each with one LF, `width` fields and no space before a quote.
     length: int  # The bytes that were framed.
+    field_ends: Bounds  # If there is a width: -1, and then where each field of `tidy` ends.
 
     def text(self, record: int) -> str:
         start, end = self.table[record, [START, END]]
@@ -71,7 +75,7 @@ def one_bad_line(start: bytes, status: int) -> Records:
     """A line that was passed over without being held in memory."""
     start = start[:SHOWN_BYTES]
     table = np.array([[0, len(start), 0, 0, status, 0]])
-    return Records(start, table, np.zeros(0, np.uint8), len(start))
+    return Records(start, table, np.zeros(0, np.uint8), len(start), np.zeros(0, np.int32))
 
 
 def line_ends(data: bytes) -> Flags:
@@ -110,26 +114,34 @@ def scan(data: bytes, framing: Framing, final: bool = True) -> Records:
     tidy = np.empty(len(data) + 1, np.uint8)
     delimiter = ord(framing.delimiter) if framing.delimiter else -1
     shape = delimiter, _QUOTE if framing.quoting else -1, framing.width, framing.widest
-    count, length = _scan(np.frombuffer(data, np.uint8), shape, final, table, tidy)
-    return Records(data, table[:count], tidy[: table[count - 1, TIDY_END] if count else 0], length)
+    ends = np.empty(min(len(table) * framing.width, len(data) + 1) + 2, np.int32)
+    count, length = _scan(np.frombuffer(data, np.uint8), shape, final, table, tidy, ends)
+    tidy = tidy[: table[count - 1, TIDY_END] if count else 0]
+    return Records(data, table[:count], tidy, length, ends)
 
 
 @compiled()
 def _count_inner_ends(data: Bytes) -> int:
-    count, followers = np.int32(0), data[1:]  # 32 bits, so that more bytes go in a vector.
-    for at in range(len(followers)):
-        count = np.int32(count + ((data[at] == _LF) | (data[at] == _CR) & (followers[at] != _LF)))
-    return int(count)
+    count, whole = 0, max(len(data) - 1, 0) // CHUNK * CHUNK
+    for at in range(0, whole, CHUNK):
+        lone = bytes_between(data, (at,), _CR, _CR) & ~bytes_between(data, (at + 1,), _LF, _LF)
+        count += count_bits(bytes_between(data, (at,), _LF, _LF) | lone)
+    for at in range(whole, len(data) - 1):
+        count += data[at] == _LF or (data[at] == _CR and data[at + 1] != _LF)
+    return count
 
 
 @compiled()
 def _scan(
-    data: Bytes, shape: tuple[int, int, int, int], final: bool, table: Integers, tidy: Bytes
+    data: Bytes, shape: Shape, final: bool, table: Integers, tidy: Bytes, ends: Bounds
 ) -> tuple[int, int]:
-    count = start = line = written = 0
+    count = start = line = written = kept_fields = 0
+    ends[0] = -1
     while start < len(data):
         first = _past_padding(data, start)
-        status, end, fields, tidy_end, has_breaks = _record(data, first, shape, tidy, written)
+        status, end, fields, tidy_end, has_breaks = _record(
+            data, first, shape, tidy, written, ends[kept_fields:]
+        )
         is_one_line = status <= RAGGED and not has_breaks and end - first <= LONGEST_RECORD
         first_end = end if is_one_line else _line_end(data, first, len(data))
         if first_end - first > LONGEST_RECORD:
@@ -145,7 +157,8 @@ def _scan(
         if status == UNFINISHED or (is_open and not final):
             break
         if status != BLANK:
-            written = tidy_end if status == GOOD else written
+            if status == GOOD:
+                written, kept_fields = tidy_end, kept_fields + shape[2]
             table[count, START], table[count, END], table[count, LINE] = first, end, line
             table[count, FIELDS], table[count, STATUS] = fields, status
             table[count, TIDY_END] = written
@@ -159,7 +172,7 @@ def _scan(
 
 @inlined
 def _record(
-    data: Bytes, at: int, shape: tuple[int, int, int, int], tidy: Bytes, written: int
+    data: Bytes, at: int, shape: Shape, tidy: Bytes, written: int, ends: Bounds
 ) -> tuple[int, int, int, int, bool]:
     """Copy one record. Returns its status, end and fields, the copy's end, and if it has breaks."""
     delimiter, quote, width, widest = shape
@@ -197,14 +210,10 @@ def _record(
             at, written = at + 1, written + 1
         if fields <= width or not width:
             kept, is_blank = written, filled == 0
+            ends[fields if width else 1] = written
         if width and filled > widest and has_breaks:
-            return (
-                RAGGED,
-                at,
-                fields,
-                written,
-                has_breaks,
-            )  # Do not follow a stray quote through the file.
+            # Do not follow a stray quote through the file.
+            return RAGGED, at, fields, written, has_breaks
         if at == stop or data[at] != delimiter:
             break
         tidy[written] = delimiter

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from stream_sgd import arrow
+from stream_sgd import arrow, grids
 from stream_sgd.features import Features, Kind, to_features
 from stream_sgd.read.block import BadRow, Block
 from stream_sgd.read.guard import Guard
@@ -78,13 +79,16 @@ def _dicts(block: Block, part: slice) -> Iterator[dict[str, Any]]:
     if block.layout.format == "libsvm":
         return map(dict, table[0].to_pylist())
     pending = [c.name for c in block.layout.columns.values() if c.role == "feature" and not c.kind]
-    names = [*table.schema.names, *pending]
-    columns = [_values(table[name], kinds[name]) for name in table.schema.names]
+    found = grids.columns(table)
+    names = [*(name for name in kinds if name in found), *pending]
+    columns = [_values(found[name], kind) for name, kind in kinds.items() if name in found]
     cells = zip(repeat(None), *columns, *(repeat(None) for _ in pending))
     return (dict(zip(names, row[1:], strict=True)) for row in cells)
 
 
 def _values(column: arrow.Array, kind: Kind) -> list[Any]:
+    if pa.types.is_floating(column.type):
+        column = arrow.blank_out(column, pc.is_nan(column))
     values: list[Any] = column.to_pylist()
     if not pa.types.is_string(column.type):
         return values

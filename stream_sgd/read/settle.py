@@ -78,9 +78,7 @@ class Settler:
             else column._replace(kind="numeric")
             for name, column in layout.columns.items()
         }
-        numeric = [name for name in cells if columns[name].kind == "numeric"]
-        gaps = {text for name in numeric for text in cells[name] if text.lower() in NUMBER_GAPS}
-        layout = replace(layout, columns=columns, gaps=tuple(sorted(gaps)), types=head.types)
+        layout = replace(layout, columns=columns, types=head.types)
         for name, column in columns.items():
             if column.role == "target" and column.kind == "categorical":
                 layout = replace(layout, labels=self._labels(column, cells[name]))
@@ -242,7 +240,7 @@ class Settler:
                 parsed, problems = numbers.parse(
                     head.columns[name], layout.style, layout.columns[name].unit
                 )
-                *rows, last = arrow.to_floats(parsed)
+                *rows, last = parsed
                 if problems or np.count_nonzero(np.nan_to_num(rows)) < 3:
                     return layout
                 if not np.isclose(np.nansum(rows), last, rtol=1e-6, atol=0):

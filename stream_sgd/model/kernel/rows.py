@@ -15,7 +15,7 @@ from stream_sgd.model.kernel.scaler import observe, standardise
 from stream_sgd.model.kernel.state import MARGINS, MARK_FIELDS, OK, OUTPUT, RAW, SLOT, Learner
 from stream_sgd.values import Floats, Integers
 
-KERNEL = Path(__file__).parent
+KERNEL = sorted(Path(__file__).parent.glob("*.py"))
 
 
 @compiled(release_gil=False, calls_into=KERNEL)

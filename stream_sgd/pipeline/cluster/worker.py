@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from stream_sgd.checkpoint import Tree
-from stream_sgd.model.estimator import Lessons
 from stream_sgd.model.metrics import Scoreboard
+from stream_sgd.pipeline.blocks import process
 from stream_sgd.pipeline.cluster.plan import Segment, Shard
 from stream_sgd.read import parquet
 from stream_sgd.read.block import BadRow, Block
@@ -78,8 +78,7 @@ def learn_shard(start: Start, shard: Shard) -> Outcome:
                 covered.bad += [bad for row, bad in block.bad.items() if row < fault.stop]
                 break
             if len(block):
-                lessons = Lessons(block.targets, block.weights, block.labels)
-                board.add(model.process(block.table, block.layout.kinds, lessons))
+                board.add(process(model, block))
             learned += int(np.count_nonzero(~np.isnan(block.targets)))
             covered.end, covered.layout = block.position or covered.end, block.layout
             covered.bad += block.bad.values()

@@ -1,0 +1,62 @@
+"""Cells of text to keys. A mark is known by a 64-bit hash of its field and its text."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_sgd.compiled import between, compiled, inlined
+from stream_sgd.machine import eight_bytes, unsigned
+from stream_sgd.values import Bytes, Floats, Integers, Keys
+
+PADDING = 8
+AHEAD = 48  # A key's place in the vocabulary is fetched so many cells before it is needed.
+MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+_ALL, _HALF, _ONE = np.uint64(2**64 - 1), np.uint64(32), np.uint64(1)
+
+
+class Cells(NamedTuple):
+    """Some rows' text. `cells_of` says which cells a field has in a row."""
+
+    text: Bytes  # With PADDING bytes to spare at its end.
+    bounds: Integers  # Cell c is text[bounds[c] : bounds[c + 1]].
+    places: Integers  # By field: its first cell and the step to the next row's; or a span, and 0.
+    spans: Integers  # For fields with any number of cells in a row: where each row's begin.
+    values: Floats  # By cell, for sparse numbers. If empty, all are 1.
+    keys: Keys  # Each cell's, and room for AHEAD more.
+
+
+@inlined
+def cells_of(cells: Cells, f: int, i: int) -> tuple[int, int]:
+    """The first of field f's cells in row i, and the one after the last."""
+    first, step = cells.places[unsigned(f), 0], cells.places[unsigned(f), 1]
+    if step:
+        return first + i * step, first + i * step + 1
+    return cells.spans[first, i], cells.spans[first, i + 1]
+
+
+@inlined
+def mix(key: Any) -> Any:
+    """Spread a hash over all its bits. It is never 0, which marks a free place."""
+    key = (key ^ (key >> _HALF)) * MIXER
+    key = (key ^ (key >> _HALF)) * MIXER
+    return max(key ^ (key >> _HALF), _ONE)
+
+
+@inlined
+def key_of_cell(seed: Any, cells: Cells, cell: int) -> Any:
+    """From its field's seed, eight bytes at a time."""
+    at, stop = cells.bounds[unsigned(cell)], cells.bounds[unsigned(cell + 1)]
+    key = seed + np.uint64(stop - at) * MIXER
+    while stop - at > PADDING:
+        key, at = mix(key ^ eight_bytes(cells.text, (at,))), at + PADDING
+    half = np.uint64(4 * (stop - at))  # Two shifts, as one of 64 bits is undefined.
+    return mix(key ^ (eight_bytes(cells.text, (at,)) & ~(_ALL << half << half)))
+
+
+@compiled()
+def hash_cells(seeds: Keys, cells: Cells, rows: int) -> None:
+    for i in range(rows):
+        for f in range(len(cells.places)):
+            for cell in between(*cells_of(cells, f, i)):
+                cells.keys[cell] = key_of_cell(seeds[f], cells, cell)
