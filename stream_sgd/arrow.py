@@ -71,9 +71,8 @@ def to_bytes(column: Array) -> tuple[Bytes, Bounds]:
     return data if data.flags.writeable else data.copy(), bounds if is_ready else bounds - bounds[0]
 
 
-def from_bytes(data: Bytes | bytes, bounds: Bounds | Integers, valid: Flags | None = None) -> Array:
-    bits = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    buffers = pa.py_buffer(np.ascontiguousarray(bounds, np.int32)), pa.py_buffer(data), bits
+def from_bytes(data: Bytes | bytes, bounds: Bounds | Integers) -> Array:
+    buffers = pa.py_buffer(np.ascontiguousarray(bounds, np.int32)), pa.py_buffer(data)
     return pa.StringArray.from_buffers(len(bounds) - 1, *buffers)
 
 

@@ -12,7 +12,7 @@ from stream_sgd.errors import quoted
 from stream_sgd.features import Kind
 from stream_sgd.model.columns import Columns
 from stream_sgd.model.encode import Encoder, by_name_key
-from stream_sgd.model.kernel.state import MARK_FIELDS, RAW, SLOT
+from stream_sgd.model.kernel.state import MARK_FIELDS, NUMBERS, SLOT
 from stream_sgd.model.keys import AHEAD, PADDING, Cells, hash_cells
 from stream_sgd.model.kinds import cells_of_value, kind_of_value
 from stream_sgd.model.tables import NO_VALUES, sparse_order
@@ -76,9 +76,9 @@ class DictPacker:
             values = self._read(x, plan := self._plan(x))
 
         count, marks = memory.numbers, 0
-        memory.row[RAW, :count] = values.numbers
+        memory.row[NUMBERS, :count] = values.numbers
         if encoder.vocabulary.fields:
-            offsets, numbers = np.array([count, 0]), memory.row[RAW : RAW + 1]
+            offsets, numbers = np.array([count, 0]), memory.row[NUMBERS : NUMBERS + 1]
             hash_cells(encoder.columns.seeds, cells := _to_cells(values), 1)
             found = encoder.find(cells, numbers, _LEARNT[learn], offsets, memory.row)
             marks = int(offsets[1]) - count
@@ -186,21 +186,19 @@ class DictPacker:
         row, the_long_way = self._memory.row.data.cast("B"), self._pack_the_long_way
         slots, width = self._slots, self._memory.row.shape[1]
         count, marks = len(plan.numeric), len(plan.marked)
-        size, ones = count + marks + len(plan.ignored), (1.0,) * marks
+        size, item = count + marks + len(plan.ignored), self._memory.row.itemsize
         numbers, categories, ignored = map(_getter, (plan.numeric, plan.marked, plan.ignored))
-        put_values = struct.Struct(f"{count + marks}d").pack_into
+        put_values = struct.Struct(f"{count}d").pack_into
         put_slots = struct.Struct(f"{marks}d").pack_into
-        first_slot, has_ignored = (
-            (SLOT * width + count) * self._memory.row.itemsize,
-            bool(plan.ignored),
-        )
+        first_number, first_slot = NUMBERS * width * item, (SLOT * width + count) * item
+        has_ignored = bool(plan.ignored)
 
         def pack(x: Mapping[Any, Any], learn: bool) -> int:
             if type(x) is dict and len(x) == size:
                 try:
                     if has_ignored:
                         ignored(x)
-                    put_values(row, 0, *(numbers(x) + ones))
+                    put_values(row, first_number, *numbers(x))
                     if marks:
                         put_slots(row, first_slot, *map(getitem, slots, categories(x)))
                     return marks

@@ -12,7 +12,7 @@ import numpy as np
 
 from stream_sgd.compiled import between, compiled, inlined
 from stream_sgd.machine import prefetch, unsigned
-from stream_sgd.model.kernel.state import FACTOR_BASE, FACTORS, RAW, SLOT
+from stream_sgd.model.kernel.state import FACTOR_BASE, FACTORS, SLOT, VALUE
 from stream_sgd.model.keys import AHEAD, MIXER, Cells, cells_of, mix
 from stream_sgd.values import Bytes, Flags, Floats, Integers, Keys
 
@@ -243,9 +243,12 @@ def find_marks(
             for cell in between(*cells_of(cells, f, i)):
                 word = word_of_cell(store, plan, f, cells, cell, learning)
                 if word >= 0:
-                    marks[RAW, end] = cells.values[cell] if len(cells.values) else 1.0
-                    marks[SLOT, end], marks[FACTORS, end] = store.sizes[FIRST_SLOT] + word, 0.0
+                    marks[SLOT, end] = store.sizes[FIRST_SLOT] + word
+                    if store.sizes[SPARSE]:
+                        marks[VALUE, end] = cells.values[cell] if len(cells.values) else 1.0
                     end += 1
+        if len(plan.pairs):
+            marks[FACTORS, offsets[i] : end] = 0.0
         for pair in range(len(plan.pairs)):
             f, g = plan.pairs[pair, 0], plan.pairs[pair, 1]
             first, second = plan.fields[f].number, plan.fields[g].number
@@ -254,7 +257,7 @@ def find_marks(
                 for b in operands(store, plan, g, cells, numbers, i):
                     word = word_of_pair(store, plan, pair, cells, a, b, learning)
                     if word >= 0:
-                        marks[RAW, end], marks[FACTORS, end] = 1.0, factors
+                        marks[FACTORS, end] = factors
                         marks[SLOT, end] = store.sizes[FIRST_SLOT] + word
                         end += 1
         offsets[i + 1] = end

@@ -139,6 +139,11 @@ class Memory:
         add_up_lanes(self.weights, self.learner, voted)
         return voted
 
+    def list_ranks(self) -> None:
+        """Call this whenever the scaler's ranks or columns have been changed from outside."""
+        ranks = self.scaler[state.RANK].astype(np.intp)
+        self.record["ranked_columns"][ranks[ranks > 0] - 1] = np.flatnonzero(ranks)
+
     def begin_objective(self) -> None:
         """Have the kernel sum the objective from here on, from the weights' exact norms."""
         penalised = self.weights[1 : self.record["slots"], :, 0]
@@ -181,6 +186,8 @@ class Memory:
         self.scaler = enlarged(scaler, len(scaler), whole_vectors(self.numbers))
         self.fit_row(0)
         self.row[state.SLOT, : self.numbers] = 1 + np.arange(self.numbers)
+        self.row[state.NUMBERS], self.row[state.BY_RANK] = np.nan, 0.0
+        self.list_ranks()
 
     def _resize(self, slots: int, vectors: int, room: int) -> None:
         self._check_size(slots, vectors)

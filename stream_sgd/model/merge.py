@@ -133,6 +133,7 @@ def _merge_scalers(memory: Memory, shards: list[Memory]) -> None:
     merged[SD] = np.sqrt(merged[DEVIANCE] / np.maximum(merged[COUNT], 1))
     merged[PER_SD] = np.divide(1, merged[SD], out=np.zeros_like(merged[SD]), where=merged[SD] > 0)
     merged[state.RANK] = max((shard.scaler[state.RANK] for shard in shards), key=np.count_nonzero)
+    memory.list_ranks()
 
 
 def _under_scaler(shard: Memory, merged: Memory) -> Floats:

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_sgd import arrow
-from stream_sgd.compiled import between, compiled, inlined
+from stream_sgd.compiled import between, compiled, copy_cell, inlined
 from stream_sgd.machine import (
     CHUNK,
     COPIED,
     bytes_between,
-    copy_bytes,
     count_bits,
     lowest_bit,
     unsigned,
@@ -144,20 +143,10 @@ def _copy_out(
                 start += 1
             if quoted and text[unsigned(start)] == _QUOTE:
                 written = _copy_unquoted(text[start + 1 : stop - 1], cells, written)
-            elif stop - start <= COPIED <= len(text) - start:
-                copy_bytes(cells, (written,), text, (start,))
-                written += stop - start
             else:
-                written = _copy(text[start:stop], cells, written)
+                written = copy_cell(text, start, stop, cells, written)
             bounds[unsigned(cell + k)] = written
         cell += len(places)
-
-
-@inlined
-def _copy(cell: Bytes, cells: Bytes, written: int) -> int:
-    for at in range(len(cell)):
-        cells[unsigned(written + at)] = cell[at]
-    return written + len(cell)
 
 
 @inlined

@@ -4,17 +4,16 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_sgd import arrow
-from stream_sgd.compiled import compiled, inlined
+from stream_sgd.compiled import compiled, copy_cell, inlined
 from stream_sgd.errors import UsageError, quoted
-from stream_sgd.machine import unsigned
+from stream_sgd.machine import COPIED, unsigned
 from stream_sgd.read.settings import Source
 from stream_sgd.read.trimming import trimmed
 from stream_sgd.values import (
@@ -151,23 +150,40 @@ def parse(
 
     pyarrow takes at once all that look plain. The few that are left are looked at closely.
     """
-    text, bounds = arrow.to_bytes(column := arrow.without_nulls(column))
-    is_offered = np.empty(len(column), np.bool_)
-    is_all = _mark_likely(text, bounds, is_offered) == len(column)
-    values = None
-    if not (unit or style.thousands):
-        cells = arrow.from_bytes(_with_points(text, style), bounds, None if is_all else is_offered)
-        with suppress(pa.ArrowInvalid):
-            values = arrow.stored_values(cells.cast(pa.float64()), np.float64)
-    if values is None:
+    column = arrow.without_nulls(column)
+    found = None if unit or style.thousands else _parse_at_once(column, style)
+    if found is None:
         return _parse_closely(trimmed(column, gaps), style, unit)
-    left = np.empty(len(column), np.int64)
-    left = left[: _find_left(values, is_offered, bounds, left)]
+    values, left = found
     if not len(left):
         return values, {}
     odd = trimmed(column.take(arrow.from_numpy(left)), gaps)
     values[left], faults = _parse_closely(odd, style, unit)
     return values, {int(left[place]): fault for place, fault in faults.items()}
+
+
+def _parse_at_once(column: arrow.Array, style: Style) -> tuple[Floats, Integers] | None:
+    """The values, and the places of the cells that are left. None if one only looked plain.
+
+    pyarrow gets no signs: it takes half as long again when it cannot foretell them.
+    """
+    text, bounds = arrow.to_bytes(column)
+    sizes, signs = (
+        np.empty(len(text) + len(column) + COPIED, np.uint8),
+        np.empty(len(column), np.int8),
+    )
+    size_bounds = np.empty_like(bounds)
+    _split_signs(text, bounds, sizes, size_bounds, signs)
+    try:
+        floats = arrow.from_bytes(_with_points(sizes[: size_bounds[-1]], style), size_bounds).cast(
+            pa.float64()
+        )
+    except pa.ArrowInvalid:
+        return None
+    values = arrow.to_floats(floats)
+    if _put_signs_back(values, signs, bounds):
+        return values, np.flatnonzero(np.isnan(values) & (np.diff(bounds) > 0))
+    return values, np.zeros(0, np.int64)
 
 
 def _with_points(text: Bytes, style: Style) -> Bytes:
@@ -220,31 +236,40 @@ def _plain_cells(column: arrow.Array) -> Flags:
 
 
 @compiled()
-def _mark_likely(text: Bytes, bounds: Bounds, likely: Flags) -> int:
-    """Mark and count the cells that start as a number may, and end in a digit."""
-    count = 0
-    for cell in range(len(likely)):
-        start, stop, likely[cell] = bounds[cell], bounds[cell + 1], False
-        if start < stop:
-            first, last = np.uint8(text[unsigned(start)] - _PLUS), text[unsigned(stop - 1)]
-            likely[cell] = (first <= _NINE - _PLUS) & (np.uint8(last - _ZERO) <= _NINE - _ZERO)
-        count += likely[cell]
-    return count
+def _split_signs(
+    text: Bytes, bounds: Bounds, sizes: Bytes, size_bounds: Bounds, signs: Any
+) -> None:
+    """A cell that does not start and end as a plain number does gets the size 0 and the sign 0."""
+    written = size_bounds[0] = 0
+    for cell in range(len(signs)):
+        start, stop, sign = bounds[cell], bounds[cell + 1], 0
+        if start < stop and _is_digit(text[unsigned(stop - 1)]):
+            is_negative = text[unsigned(start)] == _MINUS
+            start += is_negative
+            first = text[unsigned(start)]
+            is_mark = (first == _POINT) | (first == _COMMA)
+            sign = (1 - 2 * is_negative) * (_is_digit(first) | is_mark)
+        if sign:
+            written = copy_cell(text, start, stop, sizes, written)
+        else:
+            sizes[unsigned(written)], written = _ZERO, written + 1
+        signs[cell], size_bounds[cell + 1] = sign, written
 
 
 @compiled()
-def _find_left(values: Floats, is_parsed: Flags, bounds: Bounds, left: Integers) -> int:
-    """Set what was not parsed to NaN. List it unless it is empty, and list what is too large."""
-    count = 0
+def _put_signs_back(values: Floats, signs: Any, bounds: Bounds) -> int:
+    """What has no sign, or is too large, becomes NaN. Counts those of them that are not empty."""
+    left = 0
     for cell in range(len(values)):
-        values[cell] = values[cell] if is_parsed[cell] else math.nan
-        count += (not abs(values[cell]) <= LARGEST_NUMBER) & (bounds[cell] < bounds[cell + 1])
-    if count:
-        count = 0
-        for cell in range(len(values)):
-            if not abs(values[cell]) <= LARGEST_NUMBER and bounds[cell] < bounds[cell + 1]:
-                left[count], count = cell, count + 1
-    return count
+        is_known = (signs[cell] != 0) & (values[cell] <= LARGEST_NUMBER)
+        values[cell] = values[cell] * signs[cell] if is_known else math.nan
+        left += (not is_known) & (bounds[cell] < bounds[cell + 1])
+    return left
+
+
+@inlined
+def _is_digit(byte: int) -> bool:
+    return bool(np.uint8(byte - _ZERO) <= _NINE - _ZERO)
 
 
 @compiled()
@@ -272,6 +297,6 @@ def _past_sign(text: Bytes, at: int, stop: int) -> int:
 
 @inlined
 def _past_digits(text: Bytes, at: int, stop: int) -> int:
-    while at < stop and _ZERO <= text[at] <= _NINE:
+    while at < stop and _is_digit(text[at]):
         at += 1
     return at

@@ -9,6 +9,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stream_sgd.read.block import Block
 from stream_sgd.read.follow import Follower
 from stream_sgd.read.parser import Parsed, Parser, Prepare
@@ -18,6 +20,7 @@ from stream_sgd.read.streams import is_pipe
 
 MOST_THREADS = 6  # More would only wait for the learner.
 TICK_SECONDS = 0.25
+KEPT_BYTES = 60 << 20
 
 
 def usable_cores() -> int:
@@ -31,6 +34,14 @@ def usable_cores() -> int:
     return cores
 
 
+def _keep_freed_memory() -> None:
+    """glibc keeps up to twice the largest array that was ever freed, and hands the rest back.
+
+    Without one larger than a block's, each block would fault its memory in anew.
+    """
+    np.empty(KEPT_BYTES // 2, np.uint8)
+
+
 class Reader:
     """Starts reading at once. Close it, or use it in a `with`, to end its threads."""
 
@@ -38,6 +49,7 @@ class Reader:
         self, inputs: Inputs, prepare: Prepare | None = None, wake: threading.Event | None = None
     ) -> None:
         self.inputs, self.wake = inputs, wake or threading.Event()
+        _keep_freed_memory()
         threads = min(usable_cores(), MOST_THREADS)
         self._pool = ThreadPoolExecutor(threads, "parse")
         self._queue: queue.Queue[tuple[Piece, Future[Parsed]] | BaseException | None]

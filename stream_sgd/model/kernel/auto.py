@@ -26,7 +26,7 @@ from stream_sgd.model.kernel.lanes import (
     store,
     total,
 )
-from stream_sgd.model.kernel.linear import signed_target, truncate
+from stream_sgd.model.kernel.linear import signed_target, slot_of, truncate
 from stream_sgd.model.kernel.losses import (
     BRIER,
     LOG_LOSS,
@@ -36,6 +36,7 @@ from stream_sgd.model.kernel.losses import (
     residual_loss,
 )
 from stream_sgd.model.kernel.state import (
+    DIRECTIONS,
     FADING,
     INTERCEPT,
     MARGINS,
@@ -44,8 +45,8 @@ from stream_sgd.model.kernel.state import (
     MARK_SQUARES,
     PAID,
     SHAPED,
-    SLOT,
     SQUARES,
+    STANDARD,
     Learner,
     Z,
 )
@@ -95,9 +96,10 @@ def auto_step(
     if s.regression:
         target = tame_target(weights, s, row, target, weight)
     last, rows = entries - 1, tallies[INTERCEPT, MARK_SQUARES]
-    find_directions(tallies, scaler, s, row, entries, rows)
+    find_parts(tallies, scaler, s, row, entries, rows)
     numbers, marks, level = rates_after(s, rows)
-    q = reach(row, 0, s.numbers, numbers) + reach(row, s.numbers, last, marks) + level
+    store(row, (DIRECTIONS, last * WIDTH), level)
+    q = aim(row, 0, s.numbers, numbers) + aim(row, s.numbers, last, marks) + level
 
     gain, is_penalised = gain_of_loss(s), s.l1 > 0.0 or s.l2 > 0.0
     if not is_penalised:  # A correction would learn to undo a penalty.
@@ -111,9 +113,9 @@ def auto_step(
             loss += own_loss
         damping = gain * lanes(OVERSHOOT) / (1.0 + (gain * weight) * stiffness * q)
         push = slope * damping * -weight
-        move(weights, row, 0, s.numbers, vector, numbers, push)
-        move(weights, row, s.numbers, last, vector, marks, push)
-        store(weights, (INTERCEPT, vector, 0), load(weights, (INTERCEPT, vector, 0)) + level * push)
+        for entry in range(entries):
+            at, direction = (slot_of(row, entry), vector, 0), load(row, (DIRECTIONS, entry * WIDTH))
+            store(weights, at, multiply_add(direction, push, load(weights, at)))
         if is_penalised:
             penalise(weights, tallies, s, row, last, vector, damping)
     if s.sums_objective:
@@ -127,27 +129,31 @@ def uses_softmax(s: Learner) -> bool:
 
 
 @inlined
-def find_directions(
+def find_parts(
     tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: int, rows: float
 ) -> None:
+    """Each entry's FADING and SHAPED, which the lanes' rates will mix with its z."""
     for j in range(0, s.numbers, WIDTH):
-        store(row, (FADING, j), load(scaler, (SQUARES, j)))
-        store(row, (SHAPED, j), lanes(rows))  # As if the column were correlated with no other.
-    for entry in between(s.numbers, entries - 1):
-        slot = int(row[SLOT, entry])
-        absence = min(rows - tallies[slot, MARK_LAST], LONGEST_ABSENCE)
-        tallies[slot, MARK_ABSENCES] += absence * row[Z, entry] * row[Z, entry]
-        tallies[slot, MARK_LAST] = rows
-        row[FADING, entry], row[SHAPED, entry] = (
-            tallies[slot, MARK_SQUARES],
-            tallies[slot, MARK_ABSENCES],
-        )
-    for entry in range(0, entries - 1, WIDTH):
-        rate, z = 1.0 / sqrt(1.0 + load(row, (FADING, entry))), load(row, (Z, entry))
-        store(row, (FADING, entry), z * rate)
-        store(row, (SHAPED, entry), z * rate * rate * load(row, (SHAPED, entry)))
+        # SHAPED is as if the column were correlated with no other.
+        set_parts(row, j, load(row, (STANDARD, j)), load(scaler, (SQUARES, j)), lanes(rows))
     if s.scale and s.numbers:
         whiten(scaler, s, row, rows)
+    for entry in between(s.numbers, entries - 1):
+        slot, z = slot_of(row, entry), row[Z, entry]
+        absence = min(rows - tallies[slot, MARK_LAST], LONGEST_ABSENCE)
+        absences = tallies[slot, MARK_ABSENCES] + absence * z * z
+        row[FADING, entry], row[SHAPED, entry] = tallies[slot, MARK_SQUARES], absences
+        tallies[slot, MARK_LAST], tallies[slot, MARK_ABSENCES] = rows, absences
+    for entry in range(s.numbers, entries - 1, WIDTH):
+        sums = load(row, (FADING, entry)), load(row, (SHAPED, entry))
+        set_parts(row, entry, load(row, (Z, entry)), *sums)
+
+
+@inlined
+def set_parts(row: Floats, entry: int, z: Lanes, squares: Lanes, shape: Lanes) -> None:
+    rate = 1.0 / sqrt(1.0 + squares)
+    store(row, (FADING, entry), z * rate)
+    store(row, (SHAPED, entry), z * rate * rate * shape)
 
 
 @inlined
@@ -163,27 +169,16 @@ def rates_after(s: Learner, rows: float) -> tuple[Rates, Rates, Lanes]:
 
 
 @inlined
-def reach(row: Floats, start: int, stop: int, rates: Rates) -> Lanes:
-    """Σ dⱼzⱼ over some entries: how far a unit step moves this row's own margin."""
-    fading, fixed, shaped = 0.0, 0.0, 0.0
+def aim(row: Floats, start: int, stop: int, rates: Rates) -> Lanes:
+    """Set some entries' d, and return Σ dⱼzⱼ: how far a unit step moves this row's own margin."""
+    (fading, fixed, shaped), reach = rates, lanes(0.0)
     for entry in between(start, stop):
-        fading += row[Z, entry] * row[FADING, entry]
-        fixed += row[Z, entry] * row[Z, entry]
-        shaped += row[Z, entry] * row[SHAPED, entry]
-    return rates[0] * fading + rates[1] * fixed + rates[2] * shaped
-
-
-@inlined
-def move(
-    weights: Floats, row: Floats, start: int, stop: int, vector: int, rates: Rates, push: Lanes
-) -> None:
-    """wⱼ += push·dⱼ, for the entries from `start` to `stop`."""
-    fading, fixed, shaped = rates[0] * push, rates[1] * push, rates[2] * push
-    for entry in between(start, stop):
-        at = (int(row[SLOT, entry]), vector, 0)
-        weight = multiply_add(fading, row[FADING, entry], load(weights, at))
-        weight = multiply_add(fixed, row[Z, entry], weight)
-        store(weights, at, multiply_add(shaped, row[SHAPED, entry], weight))
+        z = row[Z, entry]
+        direction = multiply_add(fading, row[FADING, entry], fixed * z)
+        direction = multiply_add(shaped, row[SHAPED, entry], direction)
+        store(row, (DIRECTIONS, entry * WIDTH), direction)
+        reach += direction * z
+    return reach
 
 
 @inlined
@@ -237,7 +232,7 @@ def penalise(
     for entry in range(entries):
         if row[Z, entry] == 0.0:
             continue
-        slot, rate = int(row[SLOT, entry]), row[FADING, entry] / row[Z, entry]
+        slot, rate = slot_of(row, entry), row[FADING, entry] / row[Z, entry]
         fading, fixed, shaped = numbers if entry < s.numbers else marks
         size = fading * rate + fixed + shaped * (rows * rate * rate if entry < s.numbers else 1.0)
         # The feature's share of its Σz², as a count of steps.

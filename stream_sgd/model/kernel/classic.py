@@ -8,9 +8,9 @@ import math
 
 from stream_sgd.compiled import inlined
 from stream_sgd.model.kernel.lanes import WIDTH, Lanes, lane, lanes, load, store
-from stream_sgd.model.kernel.linear import signed_target, truncate
+from stream_sgd.model.kernel.linear import signed_target, slot_of, truncate
 from stream_sgd.model.kernel.losses import loss_and_slope
-from stream_sgd.model.kernel.state import DIVERGED, INTERCEPT, MARGINS, PAID, SLOT, Learner, Z
+from stream_sgd.model.kernel.state import DIVERGED, INTERCEPT, MARGINS, PAID, Learner, Z
 from stream_sgd.values import Floats
 
 SCHEDULES = ("auto", "constant", "adaptive", "optimal", "invscaling")
@@ -64,7 +64,7 @@ def classic_step(
             step *= class_weight
         push = one_unit(s) * (step / s.weight_scale)
         for entry in range(entries):
-            at = (int(row[SLOT, entry]), vector, 0)
+            at = (slot_of(row, entry), vector, 0)
             z = row[Z, entry] if entry < entries - 1 else s.intercept_rate
             store(weights, at, load(weights, at) + push * z)
 
@@ -112,7 +112,7 @@ def decay(weights: Floats, s: Learner, factor: float) -> None:
 def pay_l1(weights: Floats, s: Learner, row: Floats, entries: int) -> None:
     for entry in range(entries - 1):
         for vector in range(weights.shape[1]):
-            slot = int(row[SLOT, entry])
+            slot = slot_of(row, entry)
             at, paid = (slot, vector, 0), weights[slot, vector, PAID]
             before = weights[at] * s.weight_scale
             after = lane(truncate(lanes(before), lanes(s.l1_owed), lanes(paid)), 0)
@@ -126,7 +126,7 @@ def add_to_norms(weights: Floats, s: Learner, row: Floats, entries: int, sign: f
     squares, sizes = 0.0, 0.0
     for vector in range(weights.shape[1]):
         for entry in range(entries - 1):
-            weight = weights[int(row[SLOT, entry]), vector, 0]
+            weight = weights[slot_of(row, entry), vector, 0]
             squares, sizes = squares + weight * weight, sizes + abs(weight)
     s.squared_norm += sign * squares
     s.absolute_norm += sign * sizes

@@ -119,6 +119,20 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @primitive
+def load_some(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """`load_some(array, index, count)`: as `load`, but NaN past `count`, where it reads nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counts = _widen(context, builder, signature.args[2], arguments[2])
+        wanted = builder.fcmp_ordered("<", _FLOATS(list(map(float, range(WIDTH)))), counts)
+        first = address(context, builder, signature, arguments, _FLOATS)
+        name = f"llvm.masked.load.v{WIDTH}f64.p0"
+        return call_llvm(builder, name, _FLOATS, first, _INDEX(8), wanted, _FLOATS(math.nan))
+
+    return _lanes(array, index, count), generate
+
+
+@primitive
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """`store(array, index, vector)`: the reverse of `load`."""
 
@@ -218,14 +232,21 @@ def least(_: Any, x: Any) -> Any:
     return types.float64(x), _lane_wise(emit)
 
 
-@inlined
-def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
-    """Horner's rule, lowest power first, over even and odd powers apart: half the wait."""
-    square, even, odd = x * x, lanes(coefficients[-2]), lanes(coefficients[-1])
-    for power in range(len(coefficients) - 4, -1, -2):
-        even = multiply_add(even, square, coefficients[power])
-        odd = multiply_add(odd, square, coefficients[power + 1])
-    return multiply_add(odd, x, even)
+@primitive
+def _polynomial(_: Any, x: Any, coefficients: Any) -> Any:
+    """Estrin's scheme, lowest power first. Terms join in pairs, so the wait is their logarithm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        power, name = arguments[0], f"llvm.fmuladd.v{WIDTH}f64"
+        numbers = cgutils.unpack_tuple(builder, arguments[1])
+        terms = [_widen(context, builder, types.float64, number) for number in numbers]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            joined = [call_llvm(builder, name, _FLOATS, high, power, low) for low, high in pairs]
+            terms, power = joined + terms[2 * len(joined) :], builder.fmul(power, power)
+        return terms[0]
+
+    return _lanes(x, coefficients), generate
 
 
 _LN_2 = math.log(2)
@@ -239,8 +260,8 @@ _LOWEST_POWER = -200.0  # Far enough from underflow that products stay normal fl
 def exp(x: Lanes) -> Lanes:
     """eˣ for x ≤ 0, as 2ⁿ·eʳ with |r| ≤ ln(2)/2."""
     x = maximum(x, _LOWEST_POWER)
-    n = (x * (1 / _LN_2) + _ROUNDER) - _ROUNDER
-    return _polynomial(x - n * _LN_2, _EXP_SERIES) * _two_to_the(n)
+    n = multiply_add(x, 1 / _LN_2, _ROUNDER) - _ROUNDER
+    return _polynomial(multiply_add(n, -_LN_2, x), _EXP_SERIES) * _two_to_the(n)
 
 
 @inlined

@@ -1,9 +1,16 @@
 """What every schedule shares: the margin of a row, the sign of its class, the L1 penalty."""
 
 from stream_sgd.compiled import inlined
-from stream_sgd.model.kernel.lanes import Lanes, lanes, load, maximum, multiply_add, where
+from stream_sgd.machine import unsigned
+from stream_sgd.model.kernel.lanes import Lanes, lanes, load, maximum, where
 from stream_sgd.model.kernel.state import SLOT, Learner, Z
 from stream_sgd.values import Floats
+
+
+@inlined
+def slot_of(row: Floats, entry: int) -> int:
+    slot: int = unsigned(int(row[SLOT, entry]))
+    return slot
 
 
 @inlined
@@ -11,8 +18,7 @@ def lane_margins(weights: Floats, row: Floats, entries: int, vector: int) -> Lan
     """m = Σ wⱼzⱼ, summed in the entries' order."""
     margins = lanes(0.0)
     for entry in range(entries):
-        weight = load(weights, (int(row[SLOT, entry]), vector, 0))
-        margins = multiply_add(weight, row[Z, entry], margins)
+        margins += load(weights, (slot_of(row, entry), vector, 0)) * row[Z, entry]
     return margins
 
 

@@ -3,7 +3,17 @@
 import math
 
 from stream_sgd.compiled import inlined
-from stream_sgd.model.kernel.lanes import Lanes, absolute, clip, exp, log, maximum, where
+from stream_sgd.model.kernel.lanes import (
+    Lanes,
+    absolute,
+    clip,
+    exp,
+    lane,
+    lanes,
+    log,
+    maximum,
+    where,
+)
 from stream_sgd.model.kernel.state import OUTPUT, Learner
 from stream_sgd.values import Floats
 
@@ -33,6 +43,7 @@ NAMES = (
 ) = range(len(NAMES))
 
 TINY = 1e-300
+TOWARD = (-1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)  # Each of two classes' side of the margin.
 
 
 @inlined
@@ -94,20 +105,20 @@ def residual_loss(loss: int, residual: Lanes, epsilon: float) -> tuple[Lanes, La
 @inlined
 def to_probabilities(s: Learner, row: Floats, softmax: bool, best: int) -> None:
     """Turn the classes' margins in `row[OUTPUT]` into probabilities, if the loss has any."""
-    if s.loss > BRIER and s.loss != MODIFIED_HUBER:
-        return
-    top, mass = row[OUTPUT, best], 0.0
-    for c in range(s.classes):
-        margin = row[OUTPUT, c]
-        if s.loss == MODIFIED_HUBER:
-            share = (min(max(margin, -1.0), 1.0) + 1.0) / 2.0
-        elif s.classes <= 2:  # Margins -m and m, of which a sigmoid is wanted.
-            share = 1.0 if c == best else math.exp(-top)
-        elif softmax:
-            share = math.exp(margin - top)
-        else:
-            share = 1.0 / (1.0 + math.exp(-margin))
-        row[OUTPUT, c] = share
-        mass += share
-    for c in range(s.classes):
-        row[OUTPUT, c] = row[OUTPUT, c] / mass if mass > 0.0 else 1.0 / s.classes
+    if s.loss <= BRIER and s.classes == 2:  # With no branch on the sign, which nothing foretells.
+        margins = lanes(TOWARD) * row[OUTPUT, 1]
+        odds = exp(0.0 - absolute(margins))
+        shares = where(margins > 0.0, 1.0, odds) / (1.0 + odds)
+        row[OUTPUT, 0], row[OUTPUT, 1] = lane(shares, 0), lane(shares, 1)
+    elif s.loss <= BRIER or s.loss == MODIFIED_HUBER:
+        top, mass = row[OUTPUT, best], 0.0
+        for c in range(s.classes):
+            margin = row[OUTPUT, c]
+            if s.loss == MODIFIED_HUBER:
+                share = (min(max(margin, -1.0), 1.0) + 1.0) / 2.0
+            else:
+                share = math.exp(margin - top) if softmax else 1.0 / (1.0 + math.exp(-margin))
+            row[OUTPUT, c] = share
+            mass += share
+        for c in range(s.classes):
+            row[OUTPUT, c] = row[OUTPUT, c] / mass if mass > 0.0 else 1.0 / s.classes

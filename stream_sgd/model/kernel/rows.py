@@ -4,15 +4,24 @@ import math
 from pathlib import Path
 from typing import Any
 
-from stream_sgd.compiled import compiled, inlined
+from stream_sgd.compiled import between, compiled, inlined
 from stream_sgd.machine import prefetch
 from stream_sgd.model.kernel.auto import auto_step, uses_softmax
 from stream_sgd.model.kernel.classic import AUTO, classic_step
-from stream_sgd.model.kernel.lanes import WIDTH, load, store, total
-from stream_sgd.model.kernel.linear import lane_margins
+from stream_sgd.model.kernel.lanes import WIDTH, load, load_some, store, total
+from stream_sgd.model.kernel.linear import lane_margins, slot_of
 from stream_sgd.model.kernel.losses import to_probabilities
 from stream_sgd.model.kernel.scaler import observe, standardise
-from stream_sgd.model.kernel.state import MARGINS, MARK_FIELDS, OK, OUTPUT, RAW, SLOT, Learner
+from stream_sgd.model.kernel.state import (
+    FACTORS,
+    MARGINS,
+    NUMBERS,
+    OK,
+    OUTPUT,
+    SLOT,
+    VALUE,
+    Learner,
+)
 from stream_sgd.values import Floats, Integers
 
 KERNEL = sorted(Path(__file__).parent.glob("*.py"))
@@ -45,13 +54,13 @@ def row_step(
         margins = lane_margins(weights, row, entries, vector)
         store(row, (MARGINS, vector * WIDTH), margins)
         row[OUTPUT, vector] = total(load(s.vote, (0,)) * margins)
-        if row[OUTPUT, vector] > row[OUTPUT, best]:
+        if vector and row[OUTPUT, vector] > row[OUTPUT, best]:
             best = vector
     prediction: float = row[OUTPUT, 0]
     if not s.regression:
         if s.classes <= 2:  # The one vector points from the first class to the second.
             row[OUTPUT, 0], row[OUTPUT, 1] = -prediction, prediction
-            best = int(prediction > 0.0 and s.classes == 2)
+            best = int((prediction > 0.0) & (s.classes == 2))
         to_probabilities(s, row, s.schedule == AUTO and uses_softmax(s), best)
         prediction = best
 
@@ -98,23 +107,27 @@ def row_steps(
 
     Row i has the numeric columns `numbers[i]` and the marks `marks[:, offsets[i]:offsets[i + 1]]`.
     """
-    columns = numbers.shape[1]
+    s, columns = learner[0], numbers.shape[1]
     for i in range(len(targets)):
-        for j in range(columns):
-            row[RAW, j] = numbers[i, j]
-        count = offsets[i + 1] - offsets[i]
-        for mark in range(count):
-            for field in range(MARK_FIELDS):
-                row[field, columns + mark] = marks[field, offsets[i] + mark]
-        for mark in range(offsets[i + 1], offsets[min(i + 2, len(targets))]):  # The next row's.
-            prefetch(weights, (int(marks[SLOT, mark]), 0, 0))
-            prefetch(tallies, (int(marks[SLOT, mark]), 0))
+        for j in range(0, columns, WIDTH):
+            store(row, (NUMBERS, j), load_some(numbers, (i, j), columns - j))
+        first, count = offsets[i], offsets[i + 1] - offsets[i]
+        for field in range(FACTORS + 1 if s.interactions else VALUE + 1 if s.sparse else SLOT + 1):
+            for mark in range(0, count, WIDTH):
+                store(
+                    row,
+                    (field, columns + mark),
+                    load_some(marks, (field, first + mark), count - mark),
+                )
+        for mark in between(first + count, offsets[min(i + 2, len(targets))]):  # The next row's.
+            prefetch(weights, (slot_of(marks, mark), 0, 0))
+            prefetch(tallies, (slot_of(marks, mark), 0))
         predictions[i] = row_step(
             weights, tallies, scaler, learner, row, count, targets[i], row_weights[i]
         )
-        if learner[0].status != OK:
+        if s.status != OK:
             return i
-        for c in range(learner[0].classes):
+        for c in range(s.classes):
             scores[i, c] = row[OUTPUT, c]
     return len(targets)
 

@@ -17,6 +17,7 @@ from stream_sgd.model.kernel.lanes import (
     store,
     where,
 )
+from stream_sgd.model.kernel.linear import slot_of
 from stream_sgd.model.kernel.state import (
     COUNT,
     DEVIANCE,
@@ -27,13 +28,15 @@ from stream_sgd.model.kernel.state import (
     MARK_SIZE,
     MARK_SQUARES,
     MEAN,
+    NUMBERS,
     PER_SD,
     RANK,
-    RAW,
     SD,
     SLOT,
     SQUARES,
+    STANDARD,
     TOO_LARGE,
+    VALUE,
     Learner,
     Z,
 )
@@ -46,61 +49,67 @@ LANE_NUMBERS = (0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0)
 
 
 @inlined
-def eight_numbers(s: Learner, row: Floats, j: int) -> Lanes:
-    """The raw values of columns j to j + 7; NaN where missing, or past the last column."""
-    return where(lanes(LANE_NUMBERS) < s.numbers - j, load(row, (RAW, j)), math.nan)
-
-
-@inlined
 def standardise(tallies: Floats, scaler: Floats, s: Learner, row: Floats, marks: int) -> int:
     """Fill in each entry's z, add the missing-value flags and the intercept, and count entries."""
     gaps = False
     for j in range(0, s.numbers, WIDTH):
-        x = eight_numbers(s, row, j)
+        x = load(row, (NUMBERS, j))
         if any_of(absolute(x) > LARGEST_NUMBER):
             s.status = TOO_LARGE
         z = clip((x - load(scaler, (MEAN, j))) * load(scaler, (PER_SD, j)), Z_LIMIT)
-        store(row, (Z, j), where(x <= x, z if s.scale else x, 0.0))
+        z = where(x <= x, z if s.scale else x, 0.0)
+        store(row, (STANDARD, j), z)
+        store(row, (Z, j), z)
         gaps |= any_of(where(x <= x, s.numbers, lanes(LANE_NUMBERS) + j) < s.numbers)
 
     end: int = s.numbers + marks
-    for entry in between(s.numbers, end):
-        value = row[RAW, entry]
-        if s.sparse and s.scale:
-            # Centring would fill in a sparse number's zeros, so it is only divided by its size.
-            size = tallies[int(row[SLOT, entry]), MARK_SIZE]
-            value = min(max(value / (size if size > 0.0 else abs(value)), -Z_LIMIT), Z_LIMIT)
-        factors = int(row[FACTORS, entry]) if s.interactions else 0
-        while factors > 0:
-            value *= row[Z, factors % FACTOR_BASE - 1]
-            factors //= FACTOR_BASE
-        row[Z, entry] = value
+    if s.sparse or s.interactions:
+        for entry in between(s.numbers, end):
+            row[Z, entry] = z_of_mark(tallies, s, row, entry)
+    else:
+        for entry in range(s.numbers, end, WIDTH):
+            store(row, (Z, entry), lanes(1.0))
 
     for j in range(s.numbers if gaps else 0):
         # Until its first value a column has no flag: an absent key then equals an empty cell.
-        if math.isnan(row[RAW, j]) and scaler[COUNT, j] > 0:
-            row[SLOT, end], row[RAW, end], row[Z, end] = 1 + s.numbers + j, 1.0, 1.0
+        if math.isnan(row[NUMBERS, j]) and scaler[COUNT, j] > 0:
+            row[SLOT, end], row[VALUE, end], row[Z, end] = 1 + s.numbers + j, 1.0, 1.0
             end += 1
-    row[SLOT, end], row[RAW, end], row[Z, end] = INTERCEPT, 1.0, 1.0
+    row[SLOT, end], row[VALUE, end], row[Z, end] = INTERCEPT, 1.0, 1.0
     return end + 1
+
+
+@inlined
+def z_of_mark(tallies: Floats, s: Learner, row: Floats, entry: int) -> float:
+    z: float = row[VALUE, entry] if s.sparse else 1.0
+    if s.sparse and s.scale:
+        # Centring would fill in a sparse number's zeros, so it is only divided by its size.
+        size = tallies[slot_of(row, entry), MARK_SIZE]
+        z = min(max(z / (size if size > 0.0 else abs(z)), -Z_LIMIT), Z_LIMIT)
+    factors = int(row[FACTORS, entry]) if s.interactions else 0
+    while factors > 0:
+        z *= row[Z, factors % FACTOR_BASE - 1]
+        factors //= FACTOR_BASE
+    return z
 
 
 @inlined
 def observe(tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: int) -> None:
     """Take the row into the statistics."""
-    s.unranked = False
+    unranked = False
     for j in range(0, s.numbers, WIDTH):
-        x = eight_numbers(s, row, j)
-        z = where(x <= x, load(row, (Z, j)), 0.0)
+        x, z = load(row, (NUMBERS, j)), load(row, (STANDARD, j))
         store(scaler, (SQUARES, j), load(scaler, (SQUARES, j)) + z * z)
-        s.unranked |= any_of((x <= x) & (load(scaler, (RANK, j)) < 1.0))
+        unranked |= any_of((x <= x) & (load(scaler, (RANK, j)) < 1.0))
         update_moments(scaler, j, x)
+    s.unranked = unranked
     for entry in between(s.numbers, entries):
-        slot = int(row[SLOT, entry])
-        tallies[slot, MARK_SQUARES] += row[Z, entry] * row[Z, entry]
-        if s.sparse:  # The largest value so far, but one outlier can only double it.
-            size, value = tallies[slot, MARK_SIZE], abs(row[RAW, entry])
-            tallies[slot, MARK_SIZE] = min(max(size, value), 2.0 * size) if size > 0.0 else value
+        tallies[slot_of(row, entry), MARK_SQUARES] += row[Z, entry] * row[Z, entry]
+    for entry in between(s.numbers, entries if s.sparse else 0):
+        # The largest value so far, but one outlier can only double it.
+        at = slot_of(row, entry), MARK_SIZE
+        size, value = tallies[at], abs(row[VALUE, entry])
+        tallies[at] = min(max(size, value), 2.0 * size) if size > 0.0 else value
 
 
 @inlined

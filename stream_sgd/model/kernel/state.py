@@ -39,10 +39,16 @@ COUNT, MEAN, DEVIANCE, LATE_COUNT, LATE_MEAN, LATE_DEVIANCE = range(6)
 SD, PER_SD, SQUARES, RANK = range(6, SCALER_FIELDS)
 MOST_WHITENED = 64
 
-# Fields of `row`. Six are by entry, two by rank, MARGINS by vector and lane, OUTPUT by class.
-ROW_FIELDS = 10
-RAW, SLOT, FACTORS, Z, FADING, SHAPED, BY_RANK, WHITENED, MARGINS, OUTPUT = range(ROW_FIELDS)
-MARK_FIELDS = FACTORS + 1  # Those that an encoder fills in.
+# Fields of `row`. An encoder gives each mark a SLOT, a VALUE if the model is sparse, and FACTORS if
+# it has interactions. NUMBERS, which is NaN past the last column, and STANDARD, which is the same
+# columns' Z, are only ever written as whole vectors: to read a vector that was written in parts,
+# a processor waits for all that came before.
+SLOT, VALUE, FACTORS, Z, FADING, SHAPED = range(6)  # By entry.
+NUMBERS, STANDARD, BY_RANK, WHITENED = range(6, 10)  # By column, and by rank.
+MARGINS, OUTPUT = range(10, 12)  # By vector and lane, and by class.
+DIRECTIONS = 12  # By entry and lane, so it runs on through the fields that are left.
+ROW_FIELDS = DIRECTIONS + WIDTH
+MARK_FIELDS = FACTORS + 1
 
 # An interaction's mark is multiplied by the z of up to two numeric columns. FACTORS holds their
 # numbers, counted from 1, as two digits in this base.
@@ -72,6 +78,7 @@ SETTINGS = [
     ("slots", "i8"),  # Those in use; the arrays have room for more.
     ("status", "i8"),
     ("unranked", "i8"),  # Whether this row has a value for a column with no RANK.
+    ("ranked_columns", "u8", (MOST_WHITENED,)),  # The reverse of RANK.
     ("class_weights", "f8", (MOST_CLASSES,)),
 ]
 # The matrices and the lanes come first, where they start on cache lines.

@@ -57,5 +57,5 @@ def vote(s: Learner, loss: Lanes) -> None:
     temperature = REGRESSION_TEMPERATURE * recent_mse(s) if s.regression else CLASS_TEMPERATURE
     if temperature > 0.0:
         recent = slow + QUICK_WEIGHT * quick
-        shares = exp((least(recent) - recent) / temperature)
+        shares = exp((least(recent) - recent) * (1.0 / temperature))
         store(s.vote, (0,), shares / total(shares) + load(s.correction, (0,)))

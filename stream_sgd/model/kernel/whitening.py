@@ -4,19 +4,18 @@ C is the mean of zzᵀ over the first MOST_WHITENED numeric columns to have a va
 rank in that order. It is sampled, and inverted ever more seldom, so a row pays one product.
 """
 
-import numpy as np
-
 from stream_sgd.compiled import inlined
+from stream_sgd.machine import unsigned
 from stream_sgd.model.kernel.lanes import WIDTH, lanes, load, multiply_add, store
 from stream_sgd.model.kernel.state import (
     BY_RANK,
     MOST_WHITENED,
+    NUMBERS,
     RANK,
-    RAW,
     SHAPED,
+    STANDARD,
     WHITENED,
     Learner,
-    Z,
 )
 from stream_sgd.values import Floats
 
@@ -34,17 +33,19 @@ def whiten(scaler: Floats, s: Learner, row: Floats, rows: float) -> None:
     if rows >= s.invert_at:
         invert(s, ranked, RIDGE + ranked / rows)
         s.invert_at = rows + min(1.0 + rows // 8.0, LONGEST_WAIT)
-    for j in range(s.numbers):
-        row[BY_RANK, np.uint32(WIDTH - 1 + scaler[RANK, j])] = row[Z, j]  # The unranked fall short.
+    for rank in range(ranked):
+        row[BY_RANK, rank] = row[STANDARD, s.ranked_columns[rank]]
     for k in range(0, ranked, WIDTH):
-        even, odd = lanes(0.0), lanes(0.0)  # Two sums halve the wait. Rows past `ranked` are 0.
-        for i in range(0, ranked, 2):
-            even = multiply_add(load(s.inverse, (i, k)), row[BY_RANK, WIDTH + i], even)
-            odd = multiply_add(load(s.inverse, (i + 1, k)), row[BY_RANK, WIDTH + i + 1], odd)
-        store(row, (WHITENED, k), even + odd)
-    for j in range(s.numbers):
-        if scaler[RANK, j]:
-            row[SHAPED, j] = row[WHITENED, np.uint32(scaler[RANK, j] - 1)]
+        a = b = c = d = lanes(0.0)  # Four sums shorten the wait. Rows past `ranked` are 0.
+        for four in range((ranked + 3) >> 2):
+            i = 4 * four
+            a = multiply_add(load(s.inverse, (i, k)), row[BY_RANK, unsigned(i)], a)
+            b = multiply_add(load(s.inverse, (i + 1, k)), row[BY_RANK, unsigned(i + 1)], b)
+            c = multiply_add(load(s.inverse, (i + 2, k)), row[BY_RANK, unsigned(i + 2)], c)
+            d = multiply_add(load(s.inverse, (i + 3, k)), row[BY_RANK, unsigned(i + 3)], d)
+        store(row, (WHITENED, k), (a + b) + (c + d))
+    for rank in range(ranked):
+        row[SHAPED, s.ranked_columns[rank]] = row[WHITENED, rank]
     if rows <= SAMPLE_ALL_UNTIL or int(rows) % SAMPLE_EVERY == 0:
         sample(s, row, ranked)
 
@@ -52,7 +53,8 @@ def whiten(scaler: Floats, s: Learner, row: Floats, rows: float) -> None:
 @inlined
 def rank_new_columns(scaler: Floats, s: Learner, row: Floats) -> None:
     for j in range(s.numbers):
-        if row[RAW, j] == row[RAW, j] and not scaler[RANK, j] and s.ranked < MOST_WHITENED:
+        if row[NUMBERS, j] == row[NUMBERS, j] and not scaler[RANK, j] and s.ranked < MOST_WHITENED:
+            s.ranked_columns[int(s.ranked)] = j
             s.ranked += 1.0
             scaler[RANK, j], s.invert_at = s.ranked, 0.0
 
@@ -62,10 +64,10 @@ def sample(s: Learner, row: Floats, ranked: int) -> None:
     s.samples = min(s.samples + 1.0, MEMORY)
     share = 1.0 / s.samples
     for k in range(0, ranked, WIDTH):
-        z = load(row, (BY_RANK, WIDTH + k))
+        z = load(row, (BY_RANK, k))
         for i in range(ranked):
             old = load(s.correlations, (i, k))
-            store(s.correlations, (i, k), old + (z * row[BY_RANK, WIDTH + i] - old) * share)
+            store(s.correlations, (i, k), old + (z * row[BY_RANK, i] - old) * share)
 
 
 @inlined
