@@ -54,8 +54,8 @@ def inlined(function: Function) -> Function:
 
 @inlined
 def between(start: int, stop: int) -> range:
-    """A `range` that is known not to be negative, which spares each use as an index a check."""
-    return range(max(start, 0), stop)
+    """A `range` whose type cannot be negative, which spares each use as an index a check."""
+    return range(unsigned(start), unsigned(max(start, stop)))
 
 
 @inlined

@@ -36,6 +36,11 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def _everywhere(builder: Any, value: Any, kind: Any) -> Any:
+    first = builder.insert_element(kind(None), value, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.count)(None))
+
+
 @primitive
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """`prefetch(array, index)`: start to bring an item into the cache, and do not wait for it."""
@@ -64,15 +69,25 @@ def bytes_between(_: Any, array: Any, index: Any, low: Any, high: Any) -> Any:
     chunk = ir.VectorType(_BYTE, CHUNK)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def everywhere(value: Any) -> Any:
-            first = builder.insert_element(chunk(None), builder.trunc(value, _BYTE), _WORD(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), CHUNK)(None))
-
+        low, high = (_everywhere(builder, builder.trunc(a, _BYTE), chunk) for a in arguments[2:])
         data = builder.load(address(context, builder, signature, arguments, chunk), align=1)
-        above, span = builder.sub(data, everywhere(arguments[2])), builder.sub(*arguments[:1:-1])
-        return builder.bitcast(builder.icmp_unsigned("<=", above, everywhere(span)), _WORD)
+        is_between = builder.icmp_unsigned("<=", builder.sub(data, low), builder.sub(high, low))
+        return builder.bitcast(is_between, _WORD)
 
     return types.uint64(array, index, types.int64, types.int64), generate
+
+
+@primitive
+def words_equal(_: Any, array: Any, index: Any, word: Any) -> Any:
+    """`words_equal(array, index, word)`: a bit for each of eight 64-bit words, set if it is so."""
+    line = ir.VectorType(_WORD, 8)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = builder.load(address(context, builder, signature, arguments, line), align=8)
+        is_equal = builder.icmp_unsigned("==", data, _everywhere(builder, arguments[2], line))
+        return builder.zext(builder.bitcast(is_equal, _BYTE), _WORD)
+
+    return types.uint64(array, index, types.uint64), generate
 
 
 @primitive
@@ -103,4 +118,6 @@ def lowest_bit(_: Any, word: Any) -> Any:
 @primitive
 def unsigned(_: Any, index: Any) -> Any:
     """`unsigned(index)`: the same index, which numba then does not check for being negative."""
-    return types.uint64(types.int64), lambda c, builder, s, arguments: arguments[0]
+    return types.uint64(
+        types.uint64 if index == types.uint64 else types.int64
+    ), lambda c, builder, s, arguments: arguments[0]

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_sgd.compiled import between, compiled, inlined
+from stream_sgd.compiled import compiled, inlined
 from stream_sgd.machine import eight_bytes, unsigned
 from stream_sgd.values import Bytes, Floats, Integers, Keys
 
 PADDING = 8
 AHEAD = 48  # A key's place in the vocabulary is fetched so many cells before it is needed.
+TILE = 32  # Rows that are hashed field by field: few enough that their cells stay in the cache.
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 _ALL, _HALF, _ONE = np.uint64(2**64 - 1), np.uint64(32), np.uint64(1)
@@ -56,7 +57,11 @@ def key_of_cell(seed: Any, cells: Cells, cell: int) -> Any:
 
 @compiled()
 def hash_cells(seeds: Keys, cells: Cells, rows: int) -> None:
-    for i in range(rows):
+    for top in range(0, rows, TILE):
+        last = min(top + TILE, rows) - 1
         for f in range(len(cells.places)):
-            for cell in between(*cells_of(cells, f, i)):
-                cells.keys[cell] = key_of_cell(seeds[f], cells, cell)
+            seed, step = seeds[f], max(cells.places[f, 1], 1)
+            cell, stop = cells_of(cells, f, top)[0], cells_of(cells, f, last)[1]
+            while cell < stop:
+                cells.keys[unsigned(cell)] = key_of_cell(seed, cells, cell)
+                cell += step

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_sgd.compiled import between, compiled, inlined
-from stream_sgd.machine import prefetch, unsigned
+from stream_sgd.machine import lowest_bit, prefetch, unsigned, words_equal
 from stream_sgd.model.kernel.state import FACTOR_BASE, FACTORS, SLOT, VALUE
 from stream_sgd.model.keys import AHEAD, MIXER, Cells, cells_of, mix
-from stream_sgd.values import Bytes, Flags, Floats, Integers, Keys
+from stream_sgd.values import Bounds, Bytes, Flags, Floats, Integers, Keys
 
 LONGEST_TEXT = 200  # Bytes of a value that its name keeps. The hash covers them all.
 # Bytes that UTF-8 never uses: between an interaction's two names, and after a shortened value.
@@ -39,12 +39,15 @@ FIELD = np.dtype(
 # Places in `sizes`.
 NAMED, LIMIT, OVERFLOWED, ROWS, FIRST_SLOT, SPARSE, ROOM_WANTED = range(7)
 
-_ONE = np.uint64(1)
+BUCKET = 8
+
+_NONE, _ONE = np.uint64(0), np.uint64(1)
 _KEYS = Path(__file__).with_name("keys.py")
 
 
 class Store(NamedTuple):
-    table: Keys  # Open addressing: rows of a key, or 0, and its place in `keys`.
+    table: Keys  # By bucket, which is a cache line: BUCKET keys, with 0 for none.
+    words: Bounds  # Laid out like `table`: each key's place in `keys`.
     keys: Keys
     names: Bytes
     name_bounds: Integers
@@ -71,20 +74,36 @@ def key_of(field: Any, cells: Cells, cell: int) -> Any:
 
 
 @inlined
-def place_of(table: Keys, key: Any) -> Any:
-    """The row of `table` that holds `key`, or the free one where it belongs."""
-    mask = np.uint64(len(table) - 1)
-    place = key & mask
-    while table[place, 0] and table[place, 0] != key:
-        place = (place + _ONE) & mask
-    return place
+def bucket_of(store: Store, key: Any) -> Any:
+    return key & np.uint64(len(store.table) - 1)
+
+
+@inlined
+def look_up(store: Store, key: Any) -> int:
+    """A key's word, or -1. It is in its own bucket, or in the first after that which had room."""
+    bucket = bucket_of(store, key)
+    while True:
+        found = words_equal(store.table, (bucket, 0), key)
+        if found:
+            return int(store.words[bucket, unsigned(lowest_bit(found))])
+        if not store.table[bucket, BUCKET - 1]:
+            return -1
+        bucket = bucket_of(store, bucket + _ONE)
+
+
+@inlined
+def enter(store: Store, word: int) -> None:
+    bucket = bucket_of(store, store.keys[word])
+    while store.table[bucket, BUCKET - 1]:
+        bucket = bucket_of(store, bucket + _ONE)
+    place = bucket, lowest_bit(words_equal(store.table, (bucket, 0), _NONE))
+    store.table[place], store.words[place] = store.keys[word], word
 
 
 @compiled()
-def index_keys(table: Keys, keys: Keys) -> None:
-    for word in range(len(keys)):
-        place = place_of(table, keys[word])
-        table[place, 0], table[place, 1] = keys[word], word
+def index_keys(store: Store) -> None:
+    for word in range(store.sizes[NAMED]):
+        enter(store, word)
 
 
 @inlined
@@ -96,8 +115,8 @@ def admit(store: Store, key: Any, learning: bool) -> int:
         return int(limit + np.int64(key % np.uint64(limit))) if store.sizes[OVERFLOWED] else -1
     if not learning:
         return -1
-    place = place_of(store.table, key)
-    store.table[place, 0], store.table[place, 1], store.keys[named] = key, named, key
+    store.keys[named] = key
+    enter(store, named)
     store.name_bounds[named + 1] = store.name_bounds[named]
     store.sizes[NAMED] += 1
     return int(named)
@@ -154,11 +173,13 @@ def screen(store: Store, field: Any, key: Any, learning: bool) -> bool:
 def word_of_cell(
     store: Store, plan: Fields, f: int, cells: Cells, cell: int, learning: bool
 ) -> int:
-    field, key = plan.fields[f], cells.keys[cell]
-    prefetch(store.table, (cells.keys[unsigned(cell + AHEAD)] & np.uint64(len(store.table) - 1), 0))
-    place = place_of(store.table, key)
-    if store.table[place, 0]:
-        return int(store.table[place, 1])
+    field, key = plan.fields[f], cells.keys[unsigned(cell)]
+    soon = bucket_of(store, cells.keys[unsigned(cell + AHEAD)])
+    prefetch(store.table, (soon, 0))
+    prefetch(store.words, (soon, 0))
+    word = look_up(store, key)
+    if word >= 0:
+        return word
     if is_gap(cells, cell):
         if field.novel == 0 or store.sizes[SPARSE]:
             return -1  # No flag before the first value, nor where absent means 0.
@@ -176,9 +197,9 @@ def word_of_pair(
 ) -> int:
     f, g = plan.pairs[pair, 0], plan.pairs[pair, 1]
     key = mix(key_of(plan.fields[f], cells, a) * MIXER + key_of(plan.fields[g], cells, b))
-    place = place_of(store.table, key)
-    if store.table[place, 0]:
-        return int(store.table[place, 1])
+    word = look_up(store, key)
+    if word >= 0:
+        return word
     word = admit(store, key, learning)
     if 0 <= word < store.sizes[LIMIT]:
         spell_name(store, plan, f, cells, a)
@@ -229,8 +250,9 @@ def find_marks(
     marks: Floats,
 ) -> int:
     """Write the marks of the rows from `start` on. Stops at, and returns, one that needs room."""
+    first_slot, is_sparse = store.sizes[FIRST_SLOT], store.sizes[SPARSE]
     for i in range(start, len(learnt)):
-        end, learning, named = max(offsets[i], 0), learnt[i], store.sizes[NAMED]
+        end, learning, named = offsets[i], learnt[i], store.sizes[NAMED]
         store.sizes[ROOM_WANTED] = most = most_marks(plan, cells, i)
         new = min(most, store.sizes[LIMIT] - named) if learning else 0
         if (
@@ -243,8 +265,8 @@ def find_marks(
             for cell in between(*cells_of(cells, f, i)):
                 word = word_of_cell(store, plan, f, cells, cell, learning)
                 if word >= 0:
-                    marks[SLOT, end] = store.sizes[FIRST_SLOT] + word
-                    if store.sizes[SPARSE]:
+                    marks[SLOT, unsigned(end)] = first_slot + word
+                    if is_sparse:
                         marks[VALUE, end] = cells.values[cell] if len(cells.values) else 1.0
                     end += 1
         if len(plan.pairs):
@@ -258,7 +280,7 @@ def find_marks(
                     word = word_of_pair(store, plan, pair, cells, a, b, learning)
                     if word >= 0:
                         marks[FACTORS, end] = factors
-                        marks[SLOT, end] = store.sizes[FIRST_SLOT] + word
+                        marks[SLOT, end] = first_slot + word
                         end += 1
         offsets[i + 1] = end
         store.sizes[ROWS] += learning
@@ -269,9 +291,8 @@ def find_marks(
 def copy_words(store: Store, other: Store, numbers: Integers) -> None:
     """Find or add each of another vocabulary's named words."""
     for word in range(len(numbers)):
-        place = place_of(store.table, other.keys[word])
-        if store.table[place, 0]:
-            numbers[word] = store.table[place, 1]
+        numbers[word] = look_up(store, other.keys[word])
+        if numbers[word] >= 0:
             continue
         numbers[word] = admit(store, other.keys[word], True)
         if numbers[word] < store.sizes[LIMIT]:

@@ -26,7 +26,8 @@ from stream_sgd.model.marks import (
     Fields,
     Store,
 )
-from stream_sgd.values import Flags, Floats, Integers
+from stream_sgd.model.memory import aligned_zeros
+from stream_sgd.values import Bounds, Flags, Floats, Integers, Keys
 
 MOST_MARKS_IN_A_ROW = 1 << 22
 
@@ -55,6 +56,12 @@ def lengthened(array: NDArray[Any], length: int) -> NDArray[Any]:
     return longer
 
 
+def _empty_table(keys: int) -> tuple[Keys, Bounds]:
+    """One that so many keys fill at most half of."""
+    shape = 1 << (max(2 * keys - 1, 0) // compiled.BUCKET).bit_length(), compiled.BUCKET
+    return aligned_zeros(*shape).view(np.uint64), np.zeros(shape, np.int32)
+
+
 class Vocabulary:
     """Words are numbered as they come, up to `limit`; later ones share as many hashed numbers."""
 
@@ -64,7 +71,7 @@ class Vocabulary:
         sizes[LIMIT], sizes[SPARSE] = limit, sparse
         no_keys = np.zeros(0, np.uint64)
         no_names = np.zeros(0, np.uint8), np.zeros(1, np.int64)
-        self.store = Store(np.zeros((1, 2), np.uint64), no_keys, *no_names, no_keys, sizes)
+        self.store = Store(*_empty_table(0), no_keys, *no_names, no_keys, sizes)
         self._novel: dict[int, int] = {}
         self._announced: set[str | None] = set()
         self._find: Callable[..., int] | None = None
@@ -222,8 +229,7 @@ class Vocabulary:
             self._index()
 
     def _index(self) -> None:
-        """Build a table that the keys can fill at most half of."""
-        table = np.zeros((1 << (2 * len(self.store.keys) - 1).bit_length(), 2), np.uint64)
+        table, words = _empty_table(len(self.store.keys))
+        self.store = self.store._replace(table=table, words=words)
         if self.named:
-            compiled.index_keys(table, self.store.keys[: self.named])
-        self.store = self.store._replace(table=table)
+            compiled.index_keys(self.store)

@@ -9,7 +9,7 @@ from stream_sgd.values import Floats
 
 @inlined
 def slot_of(row: Floats, entry: int) -> int:
-    slot: int = unsigned(int(row[SLOT, entry]))
+    slot: int = unsigned(int(row[SLOT, unsigned(entry)]))
     return slot
 
 
