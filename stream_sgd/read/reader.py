@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +43,26 @@ def _keep_freed_memory() -> None:
     np.empty(KEPT_BYTES // 2, np.uint8)
 
 
+@dataclass
+class Job:
+    piece: Piece
+    parsed: Future[Parsed]
+
+
 class Reader:
-    """Starts reading at once. Close it, or use it in a `with`, to end its threads."""
+    """Starts reading at once. Close it, or use it in a `with`, to end its threads.
+
+    Whoever takes the blocks has a core of its own, and helps to parse when it would have to wait.
+    """
 
     def __init__(
         self, inputs: Inputs, prepare: Prepare | None = None, wake: threading.Event | None = None
     ) -> None:
         self.inputs, self.wake = inputs, wake or threading.Event()
         _keep_freed_memory()
-        threads = min(usable_cores(), MOST_THREADS)
+        threads = min(max(usable_cores() - 1, 1), MOST_THREADS)
         self._pool = ThreadPoolExecutor(threads, "parse")
-        self._queue: queue.Queue[tuple[Piece, Future[Parsed]] | BaseException | None]
-        self._queue = queue.Queue(threads + 1)
+        self._queue: queue.Queue[Job | BaseException | None] = queue.Queue(threads + 2)
         self._parser = Parser(prepare)
         self.ended = False
         self._thread = threading.Thread(target=self._frame, name="frame", daemon=True)
@@ -78,8 +87,9 @@ class Reader:
             item = self._queue.get(timeout=seconds)
         except queue.Empty:
             return None
-        if isinstance(item, tuple):
-            return self._parser.block(item[0], item[1].result())
+        if isinstance(item, Job):
+            self._help_until_done(item)
+            return self._parser.block(item.piece, item.parsed.result())
         self.ended = True
         if item is not None:
             raise item
@@ -88,10 +98,21 @@ class Reader:
     def close(self) -> None:
         if not self.ended:
             self.inputs.stop.set()
-            while isinstance(self._queue.get(), tuple):
+            while isinstance(self._queue.get(), Job):
                 pass
             self.ended = True
         self._pool.shutdown(cancel_futures=True)
+
+    def _help_until_done(self, wanted: Job) -> None:
+        with self._queue.mutex:
+            later = [job for job in self._queue.queue if isinstance(job, Job)]
+        for job in wanted, *later:
+            if not wanted.parsed.done() and job.parsed.cancel():
+                job.parsed = Future()
+                try:
+                    job.parsed.set_result(self._parser.parse(job.piece))
+                except Exception as error:  # For when its turn comes.
+                    job.parsed.set_exception(error)
 
     def _frame(self) -> None:
         source, outcome = self.inputs.source, None
@@ -104,7 +125,7 @@ class Reader:
                 )
             with closing(pieces):
                 for piece in pieces:
-                    self._queue.put((piece, self._pool.submit(self._parser.parse, piece)))
+                    self._queue.put(Job(piece, self._pool.submit(self._parser.parse, piece)))
                     self.wake.set()
         except BaseException as error:
             outcome = error
