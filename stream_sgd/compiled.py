@@ -15,8 +15,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache
 
-from stream_sgd.machine import COPIED, copy_bytes, unsigned
-from stream_sgd.values import Bytes
+from stream_sgd.machine import unsigned
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -56,17 +55,6 @@ def inlined(function: Function) -> Function:
 def between(start: int, stop: int) -> range:
     """A `range` whose type cannot be negative, which spares each use as an index a check."""
     return range(unsigned(start), unsigned(max(start, stop)))
-
-
-@inlined
-def copy_cell(text: Bytes, start: int, stop: int, to: Bytes, written: int) -> int:
-    """Append `text[start:stop]` to what is written in `to`, which has COPIED bytes to spare."""
-    if stop - start <= COPIED <= len(text) - start:
-        copy_bytes(to, (written,), text, (start,))
-    else:
-        for at in range(stop - start):
-            to[unsigned(written + at)] = text[unsigned(start + at)]
-    return written + stop - start
 
 
 def compiled(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_sgd import arrow
-from stream_sgd.compiled import between, compiled, copy_cell, inlined
+from stream_sgd.compiled import between, compiled, inlined
 from stream_sgd.machine import (
     CHUNK,
     COPIED,
@@ -16,6 +16,7 @@ from stream_sgd.machine import (
 )
 from stream_sgd.read.layout import Layout
 from stream_sgd.read.records import count_lines
+from stream_sgd.spans import SPANS, copy_span, next_of
 from stream_sgd.values import Bounds, Bytes, Integers
 
 AT_ONCE = 12  # Ends that are written whether a chunk has so many or not, which spares a branch.
@@ -122,7 +123,7 @@ def _past_filler(text: Bytes, at: int, delimiter: int) -> int:
     return at
 
 
-@compiled()
+@compiled(calls_into=SPANS)
 def _copy_out(
     text: Bytes,
     ends: Bounds,
@@ -142,18 +143,17 @@ def _copy_out(
             while start < stop and text[unsigned(start)] == _SPACE:
                 start += 1
             if quoted and text[unsigned(start)] == _QUOTE:
-                written = _copy_unquoted(text[start + 1 : stop - 1], cells, written)
+                written = _copy_unquoted(text, start + 1, stop - 1, cells, written)
             else:
-                written = copy_cell(text, start, stop, cells, written)
+                written = copy_span(text, start, stop, cells, written)
             bounds[unsigned(cell + k)] = written
         cell += len(places)
 
 
 @inlined
-def _copy_unquoted(cell: Bytes, cells: Bytes, written: int) -> int:
+def _copy_unquoted(text: Bytes, start: int, stop: int, cells: Bytes, written: int) -> int:
     """Each quote inside quotes is written twice."""
-    at = 0
-    while at < len(cell):
-        cells[unsigned(written)] = byte = cell[unsigned(at)]
-        at, written = at + 1 + (byte == _QUOTE), written + 1
+    while start < stop:
+        quote = next_of(text, start, stop, _QUOTE, _QUOTE, _QUOTE)
+        written, start = copy_span(text, start, min(quote + 1, stop), cells, written), quote + 2
     return written

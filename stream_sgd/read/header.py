@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,7 +39,11 @@ class Top:
         self.agreement = widths[self.width] / max(len(keep), 1) if self.width > 1 else 0.0
 
     def rows_naming(self, keys: set[str]) -> list[int]:
-        return [n for n, row in enumerate(self.rows) if not keys.isdisjoint(map(name_key, row))]
+        return [n for n, row in enumerate(self._keys) if not keys.isdisjoint(row)]
+
+    @cached_property
+    def _keys(self) -> list[set[str]]:
+        return [set(map(name_key, row)) for row in self.rows]
 
     def first_full_row(self, among: list[int]) -> int:
         """The first that is not a title, which fills few cells."""

@@ -8,11 +8,13 @@ import pyarrow as pa
 from stream_sgd import arrow
 from stream_sgd.compiled import compiled, inlined
 from stream_sgd.errors import SettingError
+from stream_sgd.machine import COPIED, unsigned
 from stream_sgd.read import numbers, records
 from stream_sgd.read.layout import Head, Layout, Raw
 from stream_sgd.read.records import END, GOOD, LINE, START, STATUS, Records
 from stream_sgd.read.settle import Settler
-from stream_sgd.values import Bytes, Integers
+from stream_sgd.spans import SPANS, copy_span, next_of
+from stream_sgd.values import Bounds, Bytes, Integers
 
 FEATURES = "index:value"
 FIRST_LINE = re.compile(
@@ -40,8 +42,8 @@ def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
     scanned = scanned or records.scan(data, layout.framing)
     text, table = np.frombuffer(scanned.data, np.uint8), scanned.table
     most = int(np.count_nonzero(text == _COLON))
-    parts = np.empty((3, len(text) + 1), np.uint8)  # The labels, the indices, the values.
-    bounds = np.zeros((3, max(most, len(table)) + 1), np.int64)
+    parts = np.empty((3, len(text) + COPIED), np.uint8)  # The labels, the indices, the values.
+    bounds = np.zeros((3, max(most, len(table)) + 1), np.int32)
     spans, states = np.zeros(len(table) + 1, np.int64), np.zeros(len(table), np.int64)
     order = np.empty(most, np.int64)
     _split(text, table, parts, bounds, spans, order, states)
@@ -51,17 +53,18 @@ def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
     indices, spelt = (arrow.from_bytes(parts[n], bounds[n, : count + 1]) for n in (1, 2))
     floats, faults = numbers.parse(spelt, numbers.Style(), "")
     values = arrow.from_numpy(floats)
-    rows_of = np.repeat(np.arange(len(table)), np.diff(spans))
-    problems = scanned.problems(1) | {int(rows_of[entry]): fault for entry, fault in faults.items()}
+    faulty = np.searchsorted(spans, list(faults), side="right") - 1
+    problems = scanned.problems(1) | dict(zip(faulty.tolist(), faults.values(), strict=True))
     for row in np.flatnonzero(states == MALFORMED).tolist():
         problems[row] = "the line is not a label and pairs of index:value"
 
-    keep, order = np.flatnonzero(np.abs(floats) > 0), order[:count]
-    if (states == UNSORTED).any():
-        keep = keep[np.lexsort((order[keep], rows_of[keep]))]
-        is_repeat = (np.diff(order[keep]) == 0) & (np.diff(rows_of[keep]) == 0)
-        problems |= dict.fromkeys(rows_of[keep[1:][is_repeat]].tolist(), "an index comes twice")
-    if len(keep) < count or (states == UNSORTED).any():
+    is_kept, is_unsorted = np.abs(floats) > 0, (states == UNSORTED).any()
+    if is_unsorted or not is_kept.all():
+        keep, rows_of = np.flatnonzero(is_kept), np.repeat(np.arange(len(table)), np.diff(spans))
+        if is_unsorted:
+            keep = keep[np.lexsort((order[keep], rows_of[keep]))]
+            is_repeat = (np.diff(order[keep]) == 0) & (np.diff(rows_of[keep]) == 0)
+            problems |= dict.fromkeys(rows_of[keep[1:][is_repeat]].tolist(), "an index comes twice")
         indices, values = (column.take(arrow.from_numpy(keep)) for column in (indices, values))
         spans = np.searchsorted(rows_of[keep], np.arange(len(table) + 1))
     maps = pa.MapArray.from_arrays(arrow.from_numpy(spans.astype(np.int32)), indices, values)
@@ -74,12 +77,12 @@ def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
     return Raw(columns, table[rows, LINE], problems, lambda row: scanned.text(rows[row]))
 
 
-@compiled()
+@compiled(calls_into=SPANS)
 def _split(
     text: Bytes,
     table: Integers,
     parts: Bytes,
-    bounds: Integers,
+    bounds: Bounds,
     spans: Integers,
     order: Integers,
     states: Integers,
@@ -96,24 +99,18 @@ def _split(
             if text[at] == _HASH:
                 states[row] = states[row] if words else COMMENT
                 break
-            start, colon, index, is_ascii = at, -1, 0, True
-            while at < stop and text[at] > _SPACE:
-                colon = at if text[at] == _COLON and colon < 0 else colon
-                if colon < 0 and index >= 0:
-                    index = index * 10 + text[at] - _ZERO if _ZERO <= text[at] <= _NINE else -1
-                is_ascii &= text[at] < 0x80
-                at += 1
-            words += 1
-            if colon < 0 and words == 1 and is_ascii:
+            start, colon, index = at, at, 0
+            at = next_of(text, at, stop, _SPACE, 0, _SPACE)
+            while colon < at and _ZERO <= text[unsigned(colon)] <= _NINE:
+                colon, index = colon + 1, index * 10 + text[unsigned(colon)] - _ZERO
+            is_pair = start < colon < at - 1 and text[unsigned(colon)] == _COLON
+            colon = colon if is_pair else next_of(text, colon, at, _COLON, _COLON, _COLON)
+            is_ascii, words = next_of(text, start, at, 0x80, 0x80, 0xFF) == at, words + 1
+            if colon == at and words == 1 and is_ascii:
                 _append(text, start, at, parts, bounds, 0, row)
-            elif colon - start == 3 and text[start] == _Q:  # qid groups rows; it is no feature.
-                continue
-            elif (
-                not is_ascii
-                or index < 0
-                or not 0 < colon - start <= LONGEST_INDEX
-                or colon == at - 1
-            ):
+            elif colon - start == 3 and colon < at and text[start] == _Q:
+                continue  # qid groups rows; it is no feature.
+            elif not (is_ascii and is_pair) or colon - start > LONGEST_INDEX:
                 states[row], count = MALFORMED, spans[row]
                 break
             else:
@@ -130,9 +127,6 @@ def _split(
 
 @inlined
 def _append(
-    text: Bytes, start: int, stop: int, parts: Bytes, bounds: Integers, part: int, cell: int
+    text: Bytes, start: int, stop: int, parts: Bytes, bounds: Bounds, part: int, cell: int
 ) -> None:
-    end = bounds[part, cell]
-    for at in range(start, stop):
-        parts[part, end + at - start] = text[at]
-    bounds[part, cell + 1] = end + stop - start
+    bounds[part, cell + 1] = copy_span(text, start, stop, parts[part], bounds[part, cell])

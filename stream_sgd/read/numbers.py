@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_sgd import arrow
-from stream_sgd.compiled import compiled, copy_cell, inlined
+from stream_sgd.compiled import compiled, inlined
 from stream_sgd.errors import UsageError, quoted
 from stream_sgd.machine import COPIED, unsigned
 from stream_sgd.read.settings import Source
 from stream_sgd.read.trimming import trimmed
+from stream_sgd.spans import SPANS, copy_span
 from stream_sgd.values import (
     LARGEST_NUMBER,
     NUMBER_PATTERN,
@@ -235,25 +236,22 @@ def _plain_cells(column: arrow.Array) -> Flags:
     return plain
 
 
-@compiled()
+@compiled(calls_into=SPANS)
 def _split_signs(
     text: Bytes, bounds: Bounds, sizes: Bytes, size_bounds: Bounds, signs: Any
 ) -> None:
     """A cell that does not start and end as a plain number does gets the size 0 and the sign 0."""
-    written = size_bounds[0] = 0
+    written = size_bounds[0] = start = 0
     for cell in range(len(signs)):
-        start, stop, sign = bounds[cell], bounds[cell + 1], 0
+        stop, sign = int(bounds[cell + 1]), 0
         if start < stop and _is_digit(text[unsigned(stop - 1)]):
             is_negative = text[unsigned(start)] == _MINUS
-            start += is_negative
-            first = text[unsigned(start)]
-            is_mark = (first == _POINT) | (first == _COMMA)
-            sign = (1 - 2 * is_negative) * (_is_digit(first) | is_mark)
-        if sign:
-            written = copy_cell(text, start, stop, sizes, written)
-        else:
+            start += is_negative | (text[unsigned(start)] == _PLUS)
+            if np.uint8(text[unsigned(start)] - _POINT) <= _NINE - _POINT:
+                sign, written = 1 - 2 * is_negative, copy_span(text, start, stop, sizes, written)
+        if not sign:
             sizes[unsigned(written)], written = _ZERO, written + 1
-        signs[cell], size_bounds[cell + 1] = sign, written
+        signs[cell], size_bounds[cell + 1], start = sign, written, stop
 
 
 @compiled()

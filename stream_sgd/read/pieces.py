@@ -22,7 +22,8 @@ from stream_sgd.read.settle import HEAD_ROWS, Settler
 from stream_sgd.read.streams import File, Pipe, Rewritten
 
 BLOCK_BYTES = 2_000_000
-BLOCK_BYTES_PER_COLUMN = 1 << 14  # Each column has a fixed cost in each block.
+BLOCK_BYTES_PER_COLUMN = 1 << 14  # Each column has a fixed cost in each block,
+GRID_SAVING = 64  # but so many times less in a grid.
 LARGEST_BLOCK = LARGEST_HEAD = 16 << 20
 FIRST_READ = 1 << 18
 HEAD_LINES = HEAD_ROWS + 100
@@ -137,7 +138,9 @@ class Feed:
     def pieces(self, keep_reading: Callable[[], bool] = lambda: True) -> Iterator[Piece]:
         """Every complete record that is there now."""
         assert self.input is not None
-        for_columns = BLOCK_BYTES_PER_COLUMN * len(self.input.layout.names)
+        layout = self.input.layout
+        apart = len(layout.names if layout.format == "jsonl" else layout.places)
+        for_columns = BLOCK_BYTES_PER_COLUMN * (apart + len(layout.names) // GRID_SAVING)
         size = min(max(BLOCK_BYTES, for_columns), LARGEST_BLOCK)
         while True:
             while piece := self._cut():

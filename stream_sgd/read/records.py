@@ -12,7 +12,8 @@ import numpy as np
 
 from stream_sgd import arrow
 from stream_sgd.compiled import compiled, inlined
-from stream_sgd.machine import CHUNK, bytes_between, count_bits
+from stream_sgd.machine import CHUNK, COPIED, bytes_between, count_bits, unsigned
+from stream_sgd.spans import SPANS, copy_span, next_of
 from stream_sgd.values import Bounds, Bytes, Flags, Integers
 
 LONGEST_RECORD = 4 << 20
@@ -111,7 +112,7 @@ def _shown(text: bytes) -> str:
 def scan(data: bytes, framing: Framing, final: bool = True) -> Records:
     """Frame `data`. Unless it is `final`, a record that more bytes could change is left out."""
     table = np.empty((count_lines(data) + 1, COLUMNS), np.int64)
-    tidy = np.empty(len(data) + 1, np.uint8)
+    tidy = np.empty(len(data) + 1 + COPIED, np.uint8)
     delimiter = ord(framing.delimiter) if framing.delimiter else -1
     shape = delimiter, _QUOTE if framing.quoting else -1, framing.width, framing.widest
     ends = np.empty(min(len(table) * framing.width, len(data) + 1) + 2, np.int32)
@@ -131,7 +132,7 @@ def _count_inner_ends(data: Bytes) -> int:
     return count
 
 
-@compiled()
+@compiled(calls_into=SPANS)
 def _scan(
     data: Bytes, shape: Shape, final: bool, table: Integers, tidy: Bytes, ends: Bounds
 ) -> tuple[int, int]:
@@ -179,44 +180,43 @@ def _record(
     stop = min(len(data), at + LONGEST_RECORD + 1)
     if delimiter < 0:  # Only lines are wanted, and no copy.
         end = _line_end(data, at, stop)
-        while at < end and data[at] <= _SPACE:
-            at += 1
-        return GOOD if at < end else BLANK, end, 1, written, False
+        return BLANK if _is_blank(data, at, end) else GOOD, end, 1, written, False
     fields = filled = 0  # `filled` is the last field, from 1, that holds something.
     kept, is_blank, has_breaks = written, True, False
     while True:
         fields += 1
-        while at < stop and data[at] == _SPACE and delimiter != _SPACE:
+        while at < stop and data[unsigned(at)] == _SPACE and delimiter != _SPACE:
             at += 1
-        if at < stop and data[at] == quote:
-            opening, at = at, _closing_quote(data, at + 1, stop)
+        if at < stop and data[unsigned(at)] == quote:
+            opening = at
+            at, breaks = _closing_quote(data, at + 1, stop)
             if at == stop:
                 return UNFINISHED, at, fields, written, has_breaks
             if data[at] != _QUOTE:
                 return STRAY_QUOTE, at, fields, written, has_breaks
-            for place in range(opening, at + 1):
-                tidy[written] = data[place]
-                has_breaks |= _ends_field(data[place], _LF)
-                written += 1
+            written, has_breaks = (
+                copy_span(data, opening, at + 1, tidy, written),
+                has_breaks | breaks,
+            )
             filled = fields if at > opening + 1 else filled
             at += 1
-            while at < stop and data[at] == _SPACE and delimiter != _SPACE:
+            while at < stop and data[unsigned(at)] == _SPACE and delimiter != _SPACE:
                 at += 1
             if at < stop and not _ends_field(data[at], delimiter):
                 return STRAY_QUOTE, at, fields, written, has_breaks
-        while at < stop and not _ends_field(data[at], delimiter):
-            tidy[written] = data[at]
-            filled = fields if data[at] > _SPACE else filled
-            at, written = at + 1, written + 1
+        else:
+            end = _field_end(data, at, stop, delimiter)
+            filled = filled if _is_blank(data, at, end) else fields
+            at, written = end, copy_span(data, at, end, tidy, written)
         if fields <= width or not width:
             kept, is_blank = written, filled == 0
             ends[fields if width else 1] = written
         if width and filled > widest and has_breaks:
             # Do not follow a stray quote through the file.
             return RAGGED, at, fields, written, has_breaks
-        if at == stop or data[at] != delimiter:
+        if at == stop or data[unsigned(at)] != delimiter:
             break
-        tidy[written] = delimiter
+        tidy[unsigned(written)] = delimiter
         at, written = at + 1, written + 1
     tidy[kept] = _LF
     is_ragged = width > 0 and (fields < width or filled > widest)
@@ -230,15 +230,35 @@ def _ends_field(byte: int, delimiter: int) -> bool:
 
 
 @inlined
-def _closing_quote(data: Bytes, at: int, stop: int) -> int:
-    """Where the quote closes; or `stop`; or the line end that is one too many."""
-    breaks = 0
-    while at < stop and (data[at] != _QUOTE or (at + 1 < stop and data[at + 1] == _QUOTE)):
-        breaks += data[at] == _LF
-        if breaks > MOST_BREAKS:
-            break
-        at += 2 if data[at] == _QUOTE else 1
+def _field_end(data: Bytes, at: int, stop: int, delimiter: int) -> int:
+    at = next_of(data, at, stop, delimiter, _LF, _CR)
+    while at < stop and not _ends_field(
+        data[unsigned(at)], delimiter
+    ):  # Two rare bytes lie between.
+        at = next_of(data, at + 1, stop, delimiter, _LF, _CR)
     return at
+
+
+@inlined
+def _is_blank(data: Bytes, at: int, stop: int) -> bool:
+    while at < stop and data[unsigned(at)] <= _SPACE:
+        at += 1
+    return at >= stop
+
+
+@inlined
+def _closing_quote(data: Bytes, at: int, stop: int) -> tuple[int, bool]:
+    """Where it closes, or `stop`, or the line end that is one too many; and if it spans lines."""
+    lines, has_breaks = 0, False
+    while True:
+        at = _field_end(data, at, stop, _QUOTE)
+        is_quote = at < stop and data[unsigned(at)] == _QUOTE
+        if at == stop or (is_quote and (at + 1 == stop or data[unsigned(at + 1)] != _QUOTE)):
+            return at, has_breaks
+        lines, has_breaks = lines + (data[at] == _LF), has_breaks or not is_quote
+        if lines > MOST_BREAKS:
+            return at, has_breaks
+        at += 1 + is_quote
 
 
 @inlined
@@ -252,10 +272,7 @@ def _past_padding(data: Bytes, at: int) -> int:
 
 @inlined
 def _line_end(data: Bytes, at: int, stop: int) -> int:
-    for offset, byte in enumerate(data[at:stop]):
-        if byte <= _CR and (byte == _LF or byte == _CR):
-            return at + offset
-    return max(at, stop)
+    return max(at, _field_end(data, at, stop, _LF))
 
 
 @inlined
