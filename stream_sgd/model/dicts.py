@@ -1,10 +1,10 @@
-"""Dicts to the kernel's `row`, in about the time that it takes to read them."""
+"""Dicts through the kernel, in about the time that it takes to read them."""
 
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import accumulate, chain, pairwise
+from functools import partial
 from operator import getitem, itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from stream_sgd.errors import quoted
 from stream_sgd.features import Kind
 from stream_sgd.model.columns import Columns
 from stream_sgd.model.encode import Encoder, by_name_key
-from stream_sgd.model.kernel.state import MARK_FIELDS, NUMBERS, SLOT
-from stream_sgd.model.keys import AHEAD, PADDING, Cells, hash_cells
+from stream_sgd.model.kernel.state import DIVERGED, MARK_FIELDS, NUMBERS, SLOT
+from stream_sgd.model.keys import RowCells
 from stream_sgd.model.kinds import cells_of_value, kind_of_value
-from stream_sgd.model.tables import NO_VALUES, sparse_order
+from stream_sgd.model.tables import sparse_order
 from stream_sgd.values import LARGEST_NUMBER, Floats, is_missing, name_key, to_number
 
 MOST_PLANS = 1_000
@@ -23,6 +23,8 @@ ANNOUNCE_EVERY = 256
 NAN = float("nan")
 _LEARNT = {False: np.array([False]), True: np.array([True])}
 _ABSENT = object()  # A key that no dict has.
+
+Step = Callable[[Mapping[Any, Any], float, float], float]
 
 
 class Plan(NamedTuple):
@@ -42,10 +44,10 @@ class Values(NamedTuple):
     sparse: list[float]
 
 
-class DictPacker:
-    """`pack(x, learn)` puts a dict into the kernel's `row`, and returns its count of marks.
+class DictStepper:
+    """`step(x, target, weight)` predicts a dict, and learns it unless the target is NaN.
 
-    Most rows have the keys of the row before, and only values that it has seen. For those, `pack`
+    Most rows have the keys of the row before, and only values that it has seen. For those, `step`
     is a shortcut that copies numbers and remembered slots. Any surprise takes the long way.
     """
 
@@ -54,11 +56,12 @@ class DictPacker:
         self._columns: Columns | None = None
         self._long_ways = 0
         self._shortcut_for: tuple[Plan, Floats] | None = None
-        self.pack: Callable[[Mapping[Any, Any], bool], int] = self._pack_the_long_way
+        self._cells = RowCells()
+        self.step: Step = self._the_long_way
 
     def forget(self) -> None:
         """Drop the shortcut, because the columns or the arrays may have changed under it."""
-        self.pack, self._shortcut_for = self._pack_the_long_way, None
+        self.step, self._shortcut_for = self._the_long_way, None
 
     def check(self, x: Mapping[Any, Any]) -> None:
         """Raise ValueError if a value would make a bad row."""
@@ -66,8 +69,13 @@ class DictPacker:
         self._read(x, plan)
         self._new_kinds(x, plan)
 
-    def _pack_the_long_way(self, x: Mapping[Any, Any], learn: bool) -> int:
-        encoder, memory = self._encoder, self._memory
+    def _fail(self, x: Mapping[Any, Any]) -> NoReturn:
+        if self._memory.record["status"] != DIVERGED:
+            self.check(x)
+        raise self._memory.divergence()
+
+    def _the_long_way(self, x: Mapping[Any, Any], target: float, weight: float) -> float:
+        encoder, memory, learn = self._encoder, self._memory, target == target
         x = x if type(x) is dict else dict(x)  # Such as a frame's row.
         plan = self._plan(x)
         values = self._read(x, plan)
@@ -79,7 +87,7 @@ class DictPacker:
         memory.row[NUMBERS, :count] = values.numbers
         if encoder.vocabulary.fields:
             offsets, numbers = np.array([count, 0]), memory.row[NUMBERS : NUMBERS + 1]
-            hash_cells(encoder.columns.seeds, cells := _to_cells(values), 1)
+            cells = self._cells.hashed(values.fields, values.sparse, encoder.columns.seeds)
             found = encoder.find(cells, numbers, _LEARNT[learn], offsets, memory.row)
             marks = int(offsets[1]) - count
             memory.fit_row(marks)
@@ -90,7 +98,8 @@ class DictPacker:
             if self._long_ways % ANNOUNCE_EVERY == 0:
                 encoder.vocabulary.announce()
         self._remember(x, plan, marks)
-        return marks
+        prediction = memory.step(marks, target, weight)
+        return prediction if prediction == prediction else self._fail(x)
 
     def _plan(self, x: Mapping[Any, Any]) -> Plan:
         columns = self._encoder.columns
@@ -180,33 +189,32 @@ class DictPacker:
         if current is None or current[0] is not plan or current[1] is not row:
             self.forget()
             if not plan.unknown and _ABSENT not in plan.numeric and _ABSENT not in plan.marked:
-                self.pack, self._shortcut_for = self._shortcut(plan), (plan, row)
+                self.step, self._shortcut_for = self._shortcut(plan), (plan, row)
 
-    def _shortcut(self, plan: Plan) -> Callable[[Mapping[Any, Any], bool], int]:
-        row, the_long_way = self._memory.row.data.cast("B"), self._pack_the_long_way
-        slots, width = self._slots, self._memory.row.shape[1]
-        count, marks = len(plan.numeric), len(plan.marked)
-        size, item = count + marks + len(plan.ignored), self._memory.row.itemsize
+    def _shortcut(self, plan: Plan) -> Step:
+        memory, slots, the_long_way = self._memory, self._slots, self._the_long_way
+        count, marks, has_ignored = len(plan.numeric), len(plan.marked), bool(plan.ignored)
+        size = count + marks + len(plan.ignored)
         numbers, categories, ignored = map(_getter, (plan.numeric, plan.marked, plan.ignored))
-        put_values = struct.Struct(f"{count}d").pack_into
-        put_slots = struct.Struct(f"{marks}d").pack_into
-        first_number, first_slot = NUMBERS * width * item, (SLOT * width + count) * item
-        has_ignored = bool(plan.ignored)
+        put_numbers = _putter(memory.row[NUMBERS, :count])
+        put_slots = _putter(memory.row[SLOT, count : count + marks])
 
-        def pack(x: Mapping[Any, Any], learn: bool) -> int:
+        def step(x: Mapping[Any, Any], target: float, weight: float) -> float:
             if type(x) is dict and len(x) == size:
                 try:
                     if has_ignored:
                         ignored(x)
-                    put_values(row, first_number, *numbers(x))
+                    put_numbers(*numbers(x))
                     if marks:
-                        put_slots(row, first_slot, *map(getitem, slots, categories(x)))
-                    return marks
+                        put_slots(*map(getitem, slots, categories(x)))
                 except (KeyError, TypeError, OverflowError, struct.error):
                     pass
-            return the_long_way(x, learn)
+                else:
+                    prediction = memory.step(marks, target, weight)
+                    return prediction if prediction == prediction else self._fail(x)
+            return the_long_way(x, target, weight)
 
-        return pack
+        return step
 
 
 def _make_plan(keys: Sequence[Any], columns: Columns) -> Plan:
@@ -225,15 +233,6 @@ def _getter(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
     return itemgetter(*keys) if len(keys) > 1 else lambda x: tuple(x[key] for key in keys)
 
 
-def _to_cells(values: Values) -> Cells:
-    cells = list(chain.from_iterable(values.fields))
-    ends = list(accumulate(map(len, values.fields), initial=0))
-    sparse = [1.0] * (len(cells) - len(values.sparse)) + values.sparse
-    return Cells(
-        np.frombuffer(bytearray().join([*cells, bytes(PADDING)]), np.uint8),
-        np.array(list(accumulate(map(len, cells), initial=0))),
-        np.array([(f, 0) for f in range(len(values.fields))], np.int64).reshape(-1, 2),
-        np.array(list(pairwise(ends)), np.int64).reshape(-1, 2),
-        np.array(sparse) if values.sparse else NO_VALUES,
-        np.empty(len(cells) + AHEAD, np.uint64),
-    )
+def _putter(floats: Floats) -> Callable[..., None]:
+    """A function that writes its arguments into `floats`, in one go."""
+    return partial(struct.Struct(f"{len(floats)}d").pack_into, floats.data, 0)

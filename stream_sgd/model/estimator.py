@@ -1,27 +1,24 @@
 """What the regressor and the classifier share: their state, and the two ways into the kernel."""
 
-import math
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from stream_sgd import arrow, checkpoint
 from stream_sgd.checkpoint import Tree
-from stream_sgd.compiled import specialised
-from stream_sgd.errors import DivergedError, SettingError, quoted
+from stream_sgd.errors import SettingError, quoted
 from stream_sgd.features import Features, Kind, to_features
 from stream_sgd.model.classes import Classes
 from stream_sgd.model.coefficients import Coefficients, coefficients
-from stream_sgd.model.dicts import DictPacker
+from stream_sgd.model.dicts import DictStepper
 from stream_sgd.model.encode import Encoded, Encoder
-from stream_sgd.model.kernel.rows import row_step, row_steps
-from stream_sgd.model.kernel.state import DIVERGED
-from stream_sgd.model.memory import DIVERGED_ADVICE, Memory
+from stream_sgd.model.kernel.rows import row_steps
+from stream_sgd.model.memory import Memory
 from stream_sgd.model.settings import (
     PROBABILITY_LOSSES,
     Settings,
@@ -75,7 +72,7 @@ class Estimator(Settings):
             raise SettingError("sparse", "cannot be used with features.interactions.")
         self._memory = Memory(self._settings, self.task, bool(features.interactions))
         self._encoder = Encoder(features, self.sparse, self._memory)
-        self._packer = DictPacker(self._encoder)
+        self._stepper = DictStepper(self._encoder)
         self._lock = threading.Lock()  # Even a prediction writes in the kernel's `row`.
         self._classes = self._make_classes()
         for label in self._classes.labels:
@@ -186,7 +183,7 @@ class Estimator(Settings):
         with self._lock:
             actual, new_classes = self._number_classes(lessons)
             targets = np.where((lessons.weights > 0) & learn, actual, np.nan)
-            self._packer.forget()
+            self._stepper.forget()
             encoded = self._encoder.encode(table, kinds, ~np.isnan(targets), prepared)
             rows, known = len(targets), len(self._classes)
             self._memory.check_room(known + len(new_classes))
@@ -239,7 +236,7 @@ class Estimator(Settings):
     @property
     def parts(self) -> tuple[Memory, Encoder]:
         """For `merge`, which works below the estimator's own interface."""
-        self._packer.forget()
+        self._stepper.forget()
         return self._memory, self._encoder
 
     def arguments(self) -> dict[str, Any]:
@@ -297,7 +294,7 @@ class Estimator(Settings):
     def _add_class(self, label: Any) -> int:
         self._classes.check_room([label])
         self._memory.add_class(self._weight_of_class(label))
-        self._packer.forget()
+        self._stepper.forget()
         return self._classes.add(label)
 
     def _new_classes(self, lessons: Lessons) -> list[tuple[int, Any]]:
@@ -340,24 +337,9 @@ class Estimator(Settings):
         outputs = out.predictions[rows], out.scores[rows]
         done = row_steps(*self._memory.arrays, *inputs, targets[rows], weights[rows], *outputs)
         if done < stop - start:
-            self._fail({})
+            raise self._memory.divergence()
         if self.task == "classification" and not self._classes.labels:
             out.predictions[rows] = np.nan
-
-    def _step(self, x: Mapping[Any, Any], target: float, weight: float) -> float:
-        """Take one dict through the kernel. The caller holds the lock."""
-        marks, m = self._packer.pack(x, target == target), self._memory
-        prediction = _row_step(
-            m.weights, m.tallies, m.scaler, m.learner, m.row, marks, target, weight
-        )
-        if prediction != prediction:
-            self._fail(x)
-        return prediction
-
-    def _fail(self, x: Mapping[Any, Any]) -> NoReturn:
-        if self._memory.record["status"] != DIVERGED:
-            self._packer.check(x)
-        raise DivergedError(f"The model diverged at row {self.rows_learned:,}: {DIVERGED_ADVICE}")
 
     def _predict_frame(self, X: Any) -> Scored:
         from stream_sgd.model import frames
@@ -373,16 +355,6 @@ class Estimator(Settings):
         return (
             dict(zip(self.labels, by_vector, strict=True)) if len(by_vector) > 1 else by_vector[0]
         )
-
-
-def _first_row_step(*arguments: Any) -> float:
-    """Load the machine code when it is first wanted, and call it directly from then on."""
-    global _row_step
-    _row_step = specialised(row_step, *arguments[:-2], math.nan, math.nan)
-    return _row_step(*arguments)
-
-
-_row_step: Callable[..., float] = _first_row_step
 
 
 def _slices(rows: int, columns: int) -> list[slice]:

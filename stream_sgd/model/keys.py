@@ -1,5 +1,7 @@
 """Cells of text to keys. A mark is known by a 64-bit hash of its field and its text."""
 
+from array import array
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +27,45 @@ class Cells(NamedTuple):
     spans: Integers  # For fields with any number of cells in a row: where each row's begin.
     values: Floats  # By cell, for sparse numbers. If empty, all are 1.
     keys: Keys  # Each cell's, and room for AHEAD more.
+
+
+class RowCells:
+    """One row's Cells after another, in arrays that are kept: to make one takes a microsecond."""
+
+    def __init__(self) -> None:
+        self._make(0, 0, 0)
+
+    def _make(self, fields: int, room: int, text_room: int) -> None:
+        self._fields, self._room, self._text_room, self._counts = fields, room, text_room, [-1]
+        self._cells = Cells(
+            np.zeros(text_room + PADDING, np.uint8),
+            np.zeros(room + 1, np.int64),
+            np.column_stack([np.arange(fields), np.zeros(fields, np.int64)]),
+            np.zeros((fields, 2), np.int64),
+            np.zeros(0),
+            np.zeros(room + AHEAD, np.uint64),
+        )
+        self._text, self._bounds = (
+            self._cells.text.data,
+            self._cells.bounds.data.cast("B").cast("q"),
+        )
+
+    def hashed(self, fields: list[list[bytes]], values: list[float], seeds: Keys) -> Cells:
+        """`values` are those of the last cells; the others are 1."""
+        cells = list(chain.from_iterable(fields))
+        text, count = b"".join(cells), len(cells)
+        if len(fields) != self._fields or count >= self._room or len(text) > self._text_room:
+            self._make(len(fields), 2 * count + 1, 2 * len(text))
+        self._text[: len(text)] = text
+        self._bounds[1 : count + 1] = array("q", accumulate(map(len, cells)))
+        if fields and (counts := list(map(len, fields))) != self._counts:
+            self._counts = counts
+            self._cells.spans[:] = list(pairwise(accumulate(counts, initial=0)))
+        found = self._cells
+        if values:
+            found = found._replace(values=np.array([1.0] * (count - len(values)) + values))
+        hash_cells(seeds, found, 1)
+        return found
 
 
 @inlined

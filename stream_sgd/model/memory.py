@@ -1,16 +1,19 @@
 """The kernel's arrays: making them, growing them, and handing them to a checkpoint."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stream_sgd.checkpoint import Tree
+from stream_sgd.compiled import specialised
 from stream_sgd.errors import DivergedError, LimitError
 from stream_sgd.model.kernel import losses, state
 from stream_sgd.model.kernel.classic import SCHEDULES
 from stream_sgd.model.kernel.lanes import WIDTH
-from stream_sgd.model.kernel.rows import add_up_lanes
+from stream_sgd.model.kernel.rows import add_up_lanes, row_step
 from stream_sgd.values import Floats, Task
 
 MOST_WEIGHTS = 1 << 25  # Slots times classes: 2 GB.
@@ -75,6 +78,7 @@ class Memory:
         self.tallies = aligned_zeros(1, state.TALLY_FIELDS)
         self.scaler = aligned_zeros(state.SCALER_FIELDS, 0)
         self.row = aligned_zeros(state.ROW_FIELDS, 0)
+        self.step: Callable[[int, float, float], float] = self._bind_and_step
         self.fit_row(0)
 
     @property
@@ -97,6 +101,7 @@ class Memory:
         width = max(entries, margins, state.MOST_WHITENED) + WIDTH
         if width > self.row.shape[1]:
             self.row = enlarged(self.row, state.ROW_FIELDS, whole_vectors(width * 3 // 2))
+            self.step = self._bind_and_step
 
     def fit_vocabulary(self, size: int, most: int) -> None:
         """Make room for `size` slots of vocabulary, of `most` that there may ever be."""
@@ -128,6 +133,10 @@ class Memory:
         self.record["class_weights"][known] = class_weight
         self.record["classes"] = known + 1
         self.fit_row(0)
+
+    def divergence(self) -> DivergedError:
+        rows = int(self.record["rows"])
+        return DivergedError(f"The model diverged at row {rows:,}: {DIVERGED_ADVICE}")
 
     def check_room(self, classes: int) -> None:
         """Raise if so many classes would take too many weights."""
@@ -178,12 +187,18 @@ class Memory:
             self.record[name] = other.record[name]
         self.record["warm"] = other.record["rows"] > 0 or other.record["warm"]
 
+    def _bind_and_step(self, marks: int, target: float, weight: float) -> float:
+        """`step` is `row_step` on the arrays as they now are, with no Python in between."""
+        self.step = partial(specialised(row_step, *self.arrays, 0, 0.0, 0.0), *self.arrays)
+        return self.step(marks, target, weight)
+
     def _adopt(self, weights: Floats, tallies: Floats, scaler: Floats) -> None:
         self.record["numbers"] = self.numbers = scaler.shape[1]
         self.record["slots"] = len(weights)
         self.weights = enlarged(weights, *weights.shape)
         self.tallies = enlarged(tallies, *tallies.shape)
         self.scaler = enlarged(scaler, len(scaler), whole_vectors(self.numbers))
+        self.step = self._bind_and_step
         self.fit_row(0)
         self.row[state.SLOT, : self.numbers] = 1 + np.arange(self.numbers)
         self.row[state.NUMBERS], self.row[state.BY_RANK] = np.nan, 0.0
@@ -197,6 +212,7 @@ class Memory:
         kept = self.weights[: max(learnt, self.first_word_slot)]
         self.weights = enlarged(kept, room, vectors, self.weights.shape[2])
         self.tallies = enlarged(self.tallies[:used], room, state.TALLY_FIELDS)
+        self.step = self._bind_and_step
 
     def _check_size(self, slots: int, vectors: int) -> None:
         if slots * vectors > MOST_WEIGHTS:

@@ -37,11 +37,11 @@ class SGDRegressor(Estimator, base.Regressor):
         if w != 1.0 and (w := _checked(to_weight, w, "w")) == 0:
             y = nan
         with self._lock:
-            self._step(x, y, w)
+            self._stepper.step(x, y, w)
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         with self._lock:
-            return self._step(x, nan, 1.0)
+            return self._stepper.step(x, nan, 1.0)
 
     def predict_many(self, X: Any) -> Any:
         """A series of predictions, with the frame's index."""
@@ -72,19 +72,19 @@ class SGDClassifier(Estimator, base.Classifier):
             y = None
         with self._lock:
             target = self._targets.get(y)
-            self._step(x, self._target_of(x, y) if target is None else target, w)
+            self._stepper.step(x, self._target_of(x, y) if target is None else target, w)
 
     def predict_one(self, x: Mapping[Any, Any], **_: Any) -> Any:
         """The likeliest label; None before any is known."""
         with self._lock:
-            number, labels = self._step(x, nan, 1.0), self._classes.labels
+            number, labels = self._stepper.step(x, nan, 1.0), self._classes.labels
             return labels[int(number)] if labels else None
 
     def predict_proba_one(self, x: Mapping[Any, Any], **_: Any) -> dict[Any, float]:
         """Each known label's probability."""
         self._require_probabilities()
         with self._lock:
-            self._step(x, nan, 1.0)
+            self._stepper.step(x, nan, 1.0)
             labels = self._classes.labels
             return dict(zip(labels, self._memory.row[OUTPUT, : len(labels)].tolist(), strict=True))
 
@@ -115,7 +115,7 @@ class SGDClassifier(Estimator, base.Classifier):
         if is_missing(label):
             return nan
         if (number := self._classes.number(label)) is None:
-            self._packer.check(x)  # A bad row must not leave its class behind.
+            self._stepper.check(x)  # A bad row must not leave its class behind.
             number = self._add_class(label)
         self._targets[label] = float(number)
         return float(number)

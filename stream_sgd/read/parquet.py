@@ -19,7 +19,7 @@ from stream_sgd.read.positions import HEAD_BYTES, TAIL_BYTES, Position
 from stream_sgd.read.settle import HEAD_ROWS, Settler
 from stream_sgd.read.streams import CutShort, File
 
-BLOCK_CELLS = 1 << 18
+BLOCK_CELLS = 1 << 17
 READ_BYTES = 1 << 16
 
 
