@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,7 @@ class Command:
 
     arguments: list
     loss: Callable[[str], float | None] = lambda _: None
-    piped: Path | None = None  # A file for `cat` to feed it.
+    piped: Sequence[Path] = ()  # Files for `cat` to feed it.
     self_timed: bool = False  # It prints the seconds that count, and then its loss.
 
 
@@ -42,9 +42,17 @@ sys.exit(status != 0)
 """
 
 
+def warm_up(command):
+    """Read a command's inputs, which the system may have dropped from its cache since."""
+    for path in {*command.piped, *command.arguments}:
+        if isinstance(path, Path) and path.is_file():
+            subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
+
+
 def run_once(command):
+    warm_up(command)
     with tempfile.TemporaryDirectory(dir=DATA) as folder, Path(folder, "printed").open("w+") as out:
-        cat = command.piped and subprocess.Popen(["cat", command.piped], stdout=subprocess.PIPE)
+        cat = command.piped and subprocess.Popen(["cat", *command.piped], stdout=subprocess.PIPE)
         arguments = [PYTHON, "-S", "-c", LAUNCHER, *map(str, command.arguments)]
         stdin = cat.stdout if cat else subprocess.DEVNULL
         status = subprocess.call(arguments, stdin=stdin, stdout=out, stderr=out, cwd=folder)

@@ -3,6 +3,7 @@
 python -m benchmarks.speed [WORD...]   runs the cases whose names hold any of the words
 """
 
+import compileall
 import json
 import re
 import sys
@@ -36,7 +37,8 @@ def our_loss(text):
     return metrics["rmse"] ** 2 if "rmse" in metrics else metrics["log_loss"]
 
 
-def ours(table, form="csv", *settings, piped=False):
+def ours(table, form="csv", *settings, piped=0):
+    """`piped` is how many times the file is fed to stdin."""
     (pipeline := DATA / f"{table.task}.yaml").write_text(f"task: {table.task}\ntarget: y\n")
     path, flags = table.path(form), [part for setting in settings for part in ("--set", setting)]
     arguments = [
@@ -49,7 +51,7 @@ def ours(table, form="csv", *settings, piped=False):
         "--json",
         *flags,
     ]
-    return Command([STREAM_SGD, *arguments], our_loss, path if piped else None)
+    return Command([STREAM_SGD, *arguments], our_loss, [path] * piped)
 
 
 def vw_loss(text):
@@ -57,13 +59,11 @@ def vw_loss(text):
     return float(found[-1]) if found else None
 
 
-def vw(table, *options, form="vw", piped=False):
+def vw(table, *options, form="vw", piped=0):
     arguments = [*options, *["--loss_function", "logistic"] * bool(table.classes)]
     arguments += ["--oaa", table.classes, "--probabilities"] if table.classes > 2 else []
     arguments += ["-d", "/dev/stdin" if piped else table.path(form)]
-    return Command(
-        [PYTHON, "-m", "vowpalwabbit", *arguments], vw_loss, table.path(form) if piped else None
-    )
+    return Command([PYTHON, "-m", "vowpalwabbit", *arguments], vw_loss, [table.path(form)] * piped)
 
 
 def script(*arguments, self_timed=True):
@@ -148,7 +148,7 @@ def cases(folder):
         "200 numbers, 1M rows": ("VW", 2, lambda: against_vw(Table(1_000_000, numbers=200))),
         "3 numbers, 30M rows": ("VW", 2, lambda: against_vw(Table(30_000_000, numbers=3))),
         "10 classes, 5M rows": ("VW", 2, lambda: against_vw(Table(5_000_000, classes=10))),
-        "dense by stdin": ("VW", 2, lambda: Case(ours(DENSE, piped=True), vw(DENSE, piped=True))),
+        "dense by stdin": ("VW", 2, lambda: Case(ours(DENSE, piped=1), vw(DENSE, piped=1))),
         "gzipped, 5M dense rows": (
             "VW",
             1.5,
@@ -220,16 +220,14 @@ def cases(folder):
             None,
             lambda: Case(ours(Table(20_000, numbers=10_000)), ours(DENSE)),
         ),
-        "dense at a tenth of the rows": (
-            "all the rows",
-            None,
-            lambda: Case(ours(Table(1_000_000)), ours(DENSE)),
-        ),
-        "clicks at a tenth of the rows": (
-            "all the rows",
-            None,
-            lambda: Case(ours(replace(CLICKS, full_rows=500_000)), ours(CLICKS)),
-        ),
+        **{
+            f"{name} by stdin, ten times over": (
+                "once",
+                None,
+                lambda table=table: Case(ours(table, piped=10), ours(table, piped=1)),
+            )
+            for name, table in [("dense", DENSE), ("clicks", CLICKS)]
+        },
     }
 
 
@@ -250,6 +248,7 @@ def measure(name, peer, aim, case):
 
 def main():
     DATA.mkdir(exist_ok=True)
+    compileall.compile_dir(ROOT / "stream_sgd", quiet=1)  # As pip does, and did for the peers.
     run_once(loans().ours)  # So that the learner is compiled.
     with tempfile.TemporaryDirectory(dir=DATA) as folder:
         lines = (

@@ -429,3 +429,24 @@ def test_a_short_input_of_bad_rows_fails_and_binds_the_next_run_to_nothing(proje
     with pytest.raises(StreamSGDError, match=r"5 of 5 rows are bad.*not among the classes"):
         run.run()
     assert (run.run(set={"classes": None})["rows"]["learned"], run.rejects) == (5, [])
+
+
+def test_points_that_may_mark_thousands_in_a_semicolon_file_are_asked_about(project):
+    path = project.write("german.csv", "price;y\n1.500;1\n800;2\n12.250;3\n")
+    with pytest.raises(UsageError, match=r'"price": "1\.500" could be 1\.500 or 1500'):
+        list(read_rows(path, "y"))
+    assert [x["price"] for x, _ in read_rows(path, "y", thousands=".")] == [1_500, 800, 12_250]
+    assert [x["price"] for x, _ in read_rows(path, "y", decimal=".")] == [1.5, 800, 12.25]
+    path.write_text("price;y\n1.500;1\n0.25;2\n")
+    assert [x["price"] for x, _ in read_rows(path, "y")] == [1.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y %H:%M:%S", "%Y-%m-%dT%H:%M:%S.%f+01:00", "%b %d, %Y, %I:%M:%S %p"]
+)
+def test_times_of_day_read_as_strftime_wrote_them(project, form):
+    moments = pd.date_range("1969-12-13", periods=1_500, freq="7919s")
+    texts = [*moments.strftime(form), moments[0].strftime(form).replace(":00:", ":61:")]
+    path, bad = project.write("times.csv", pd.DataFrame({"at": texts, "y": 1})), []
+    assert [x["at"] for x, _ in read_rows(path, "y", on_bad_row=bad.append)] == list(moments)
+    assert [row.line for row in bad] == [1_502]

@@ -102,8 +102,17 @@ def test_drift_is_reported_soon_after_a_flip(project, task, caplog):
     assert "Drift at labelled row 3," in caplog.text
 
 
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_a_run_on_a_million_steady_rows_raises_at_most_one_notice(project, task):
+    frame = linear_stream(1_000_000)
+    if task == "classification":
+        frame["y"] = frame.y + np.random.default_rng(1).logistic(size=len(frame)) > 1
+    frame.to_parquet(path := project.folder / "steady.parquet")
+    assert len(project.learnt(path, task, output={}).summary["drift"]) <= 1
+
+
 @pytest.mark.parametrize("errors", ["normal", "standard_cauchy", 0.3, 0.1, 0.02, 0.001])
-def test_a_million_steady_rows_raise_at_most_one_notice(errors):
+def test_a_million_steady_errors_raise_at_most_one_notice(errors):
     rng, rows, watch = np.random.default_rng(0), 1_000_000, DriftWatch()
     is_classes = isinstance(errors, float)
     guesses = (rng.random(rows) < errors) * 1.0 if is_classes else getattr(rng, errors)(size=rows)

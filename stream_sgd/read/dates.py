@@ -1,8 +1,10 @@
 """Dates as people write them. The time is kept as it is shown, whatever zone follows it."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 
 from stream_sgd import arrow
 from stream_sgd.errors import quoted
-from stream_sgd.values import ZONE_PATTERN, to_moment
+from stream_sgd.values import ZONE_PATTERN, Floats, to_moment
 
 MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
@@ -26,8 +28,12 @@ _DATE = re.compile(
     r"(?:[:.](?P<second>[0-9]{2})(?:[.,][0-9]+)?)?(?: ?(?P<half>[ap])m)?" + ZONE_PATTERN + ")?",
     re.IGNORECASE,
 )
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
-_FIRST_MOMENT = (datetime.min - _EPOCH) // _MICROSECOND
+_PARTS = (
+    r"^(?P<day>[^:]*[ T])(?P<clock>[0-9]{1,2}:[0-9]{2})"
+    r"(?::(?P<second>[0-5][0-9])(?:[.,][0-9]+)?)?(?P<rest>[^.,:0-9].*|)$"
+)
+_EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
+_FIRST_MOMENT = (datetime.min - _EPOCH) // timedelta(microseconds=1)
 MOMENTS = pa.timestamp("us")
 
 
@@ -63,19 +69,43 @@ def parse(column: arrow.Array, day_first: bool) -> tuple[arrow.Array, dict[int, 
         moments = pc.ascii_rtrim(column, "Z").cast(MOMENTS)
         if arrow.to_integers(moments).min(initial=0) >= _FIRST_MOMENT:
             return pc.floor_temporal(moments, unit="second"), {}
-    texts, codes = arrow.distinct(column)
-    microseconds, faults = np.zeros(len(texts) + 1, np.int64), []
-    known = np.zeros(len(texts) + 1, np.bool_)
-    for code, text in enumerate(texts):
-        try:
-            if moment := read(text, day_first) or to_moment(text):
-                since = moment.replace(microsecond=0) - _EPOCH
-                microseconds[code], known[code] = since // _MICROSECOND, True
-        except ValueError:
-            faults.append(code)
+    seconds = _by_parts(column, day_first)
+    left = np.flatnonzero(np.isnan(seconds) & arrow.to_flags(column.is_valid()))
+    seconds[left] = arrow.map_to_floats(
+        column.take(arrow.from_numpy(left)), partial(_seconds_of_any, day_first=day_first)
+    )
+    bad = np.flatnonzero(np.isinf(seconds))
+    texts = column.take(arrow.from_numpy(bad)).to_pylist()
     problems = {
-        row: f"{quoted(texts[codes[row]])} is not a date"
-        for row in np.flatnonzero(np.isin(codes, faults)).tolist()
+        row: f"{quoted(text)} is not a date" for row, text in zip(bad.tolist(), texts, strict=True)
     }
-    moments = arrow.from_numpy(microseconds[codes]).cast(MOMENTS)
-    return arrow.blank_out(moments, arrow.from_numpy(~known[codes])), problems
+    is_known = np.isfinite(seconds)
+    whole = arrow.from_numpy(np.where(is_known, seconds, 0).astype(np.int64))
+    moments = whole.cast(pa.timestamp("s")).cast(MOMENTS)
+    return arrow.blank_out(moments, arrow.from_numpy(~is_known)), problems
+
+
+def _by_parts(column: arrow.Array, day_first: bool) -> Floats:
+    """Seconds from 1970, or NaN. Moments all differ, but their days and times of day repeat."""
+    day, clock, second, rest = pc.extract_regex(column, _PARTS).flatten()
+    time = pc.binary_join_element_wise(clock, rest, arrow.text(""))
+    return (
+        arrow.map_to_floats(day, lambda text: _seconds(f"{text}0:00", day_first))
+        + arrow.map_to_floats(time, lambda text: _seconds(f"1970-01-01 {text}", day_first))
+        + arrow.map_to_floats(second, lambda text: float(text or 0))
+    )
+
+
+@lru_cache(maxsize=1 << 14)
+def _seconds(text: str, day_first: bool) -> float:
+    moment = read(text, day_first)
+    return (moment - _EPOCH) // _SECOND if moment else math.nan
+
+
+def _seconds_of_any(text: str, day_first: bool) -> float:
+    """NaN if it is missing, and infinity if it is no date."""
+    try:
+        moment = read(text, day_first) or to_moment(text)
+    except ValueError:
+        return math.inf
+    return (moment - _EPOCH) // _SECOND if moment else math.nan

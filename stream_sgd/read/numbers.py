@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +126,23 @@ def settle_style(
                 'Set source.decimal to "," for a decimal comma, or source.thousands to ",".'
             )
     return best[0]
+
+
+def refuse_lone_points(columns: Mapping[str, arrow.Array], file: str) -> None:
+    """Raise if there are numbers with a point, and in each it could just as well mark thousands."""
+    example = None
+    for name, cells in columns.items():
+        pointed = pc.utf8_trim_whitespace(cells.filter(pc.match_substring(cells, ".")))
+        for text in pointed.to_pylist():
+            if not re.match(Style(",", ".").grouped, split_unit(text)[0]):
+                return
+            example = example or (name, split_unit(text)[0])
+    if example:
+        name, text = example
+        raise UsageError(
+            f"{file}, column {quoted(name)}: {quoted(text)} could be {text} or "
+            f'{text.replace(".", "")}.\nSet source.decimal to ".", or source.thousands to ".".'
+        )
 
 
 def _in_range(column: arrow.Array) -> bool:

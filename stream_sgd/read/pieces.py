@@ -21,7 +21,7 @@ from stream_sgd.read.settings import Format
 from stream_sgd.read.settle import HEAD_ROWS, Settler
 from stream_sgd.read.streams import File, Pipe, Rewritten
 
-BLOCK_BYTES = 2_000_000
+BLOCK_BYTES, BLOCK_CELLS = 2_000_000, 300_000  # Whichever is less, to go by the first row.
 BLOCK_BYTES_PER_COLUMN = 1 << 14  # Each column has a fixed cost in each block,
 GRID_SAVING = 64  # but so many times less in a grid.
 LARGEST_BLOCK = LARGEST_HEAD = 16 << 20
@@ -138,10 +138,7 @@ class Feed:
     def pieces(self, keep_reading: Callable[[], bool] = lambda: True) -> Iterator[Piece]:
         """Every complete record that is there now."""
         assert self.input is not None
-        layout = self.input.layout
-        apart = len(layout.names if layout.format == "jsonl" else layout.places)
-        for_columns = BLOCK_BYTES_PER_COLUMN * (apart + len(layout.names) // GRID_SAVING)
-        size = min(max(BLOCK_BYTES, for_columns), LARGEST_BLOCK)
+        size = self._block_bytes(self.input.layout)
         while True:
             while piece := self._cut():
                 yield piece
@@ -172,6 +169,13 @@ class Feed:
         assert isinstance(self.stream, Pipe)
         while self._buffer[-1:] not in b"\n" and self.stream.wait(seconds) and self._fill(1):
             pass
+
+    def _block_bytes(self, layout: Layout) -> int:
+        columns = len(layout.names)
+        for_cells = BLOCK_CELLS * max(self.position.first_row[1] // max(columns, 1), 3)
+        apart = columns if layout.format == "jsonl" else len(layout.places)
+        for_columns = BLOCK_BYTES_PER_COLUMN * (apart + columns // GRID_SAVING)
+        return min(max(min(BLOCK_BYTES, for_cells), for_columns), LARGEST_BLOCK)
 
     def _fill(self, size: int) -> bool:
         data = self.stream.read(size)

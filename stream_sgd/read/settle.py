@@ -208,7 +208,15 @@ class Settler:
         if earlier or not all(Style().reads(text) for _, text in evidence):
             for name in sorted(plain):
                 weigh(name, self._cells(head.columns[name]))
-        return numbers.settle_style(evidence, self.source, earlier, self.file)
+        style = numbers.settle_style(evidence, self.source, earlier, self.file)
+        is_open = not self.earlier and self.source.decimal is self.source.thousands is None
+        # Files with semicolons mostly have decimal commas, so a point is no proof of anything.
+        if is_open and style == Style() and layout.framing.delimiter == ";":
+            pointed = {name for name, text in evidence if "." in text} | plain
+            numbers.refuse_lone_points(
+                {name: head.columns[name] for name in sorted(pointed)}, self.file
+            )
+        return style
 
     def _labels(self, column: Column, cells: Cells) -> tuple[str, ...]:
         labels = {label_key(text): text for text in reversed(cells) if is_label(text, column)}
