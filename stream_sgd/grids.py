@@ -8,6 +8,7 @@ lists its members.
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +46,7 @@ def cells_of(grid: arrow.Array) -> arrow.Array:
     return grid.values[grid.offset * width : (grid.offset + len(grid)) * width]
 
 
-def as_matrix(grid: arrow.Array) -> Floats:
+def _as_matrix(grid: arrow.Array) -> Floats:
     return arrow.to_floats(cells_of(grid)).reshape(len(grid), grid.type.list_size)
 
 
@@ -57,9 +58,32 @@ def split(grid: arrow.Array, names: Sequence[str]) -> dict[str, arrow.Array]:
 def columns(table: arrow.Table) -> dict[str, arrow.Array]:
     """A table's columns by name, with each grid's members in its place."""
     found: dict[str, arrow.Array] = {}
-    for name, column in zip(table.schema.names, table.columns, strict=True):
+    for name, column in of_table(table).items():
         found |= split(column, members(name)) if is_grid(column) else {name: column}
     return found
+
+
+def of_table(table: arrow.Table) -> dict[str, arrow.Array]:
+    return dict(zip(table.schema.names, table.columns, strict=True))
+
+
+def holds_floats(column: arrow.Array) -> bool:
+    return bool((column.type.value_type if is_grid(column) else column.type) == pa.float64())
+
+
+def matrix(columns: Mapping[str, arrow.Array], wanted: tuple[str, ...], rows: int) -> Floats:
+    """Of columns and grids, the floats with the `wanted` keys as [row, key]; NaN where none are."""
+    floats = {name: column for name, column in columns.items() if holds_floats(column)}
+    parts = {keys(name): _as_matrix(grid) for name, grid in floats.items() if is_grid(grid)}
+    loose = {name_key(name): column for name, column in floats.items() if not is_grid(column)}
+    if own := tuple(key for key in wanted if key in loose) if loose else ():
+        batch = pa.RecordBatch.from_arrays([loose[key] for key in own], own)
+        parts[own] = arrow.to_matrix(batch)
+    if wanted in parts:
+        return parts[wanted]
+    places = {key: place for place, key in enumerate(chain.from_iterable(parts), 1)}
+    joined = np.hstack([np.full((rows, 1), np.nan), *parts.values()])
+    return joined.take([places.get(key, 0) for key in wanted], axis=1)
 
 
 def stack(parts: Sequence[tuple[int, Mapping[str, arrow.Array]]]) -> arrow.Table:

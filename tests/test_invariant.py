@@ -23,6 +23,7 @@ from tests.support import (
     flatten,
     learn_rows,
     learnt_bits,
+    linear_stream,
     stream_for,
     wait_until,
 )
@@ -222,3 +223,19 @@ def test_kill_9_at_random_moments_leaves_no_trace(project, training):
         checkpoint.read_model(whole.run_dir)
     )
     assert not list(killed.run_dir.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("features", [{}, {"interactions": [["job", "age"]]}])
+def test_it_does_not_matter_when_a_block_brings_in_the_only_number(project, block_bytes, features):
+    frame = linear_stream(3_000)
+    frame = pd.DataFrame(
+        {
+            "job": np.where(frame.z > 0, "a", "b"),
+            "age": frame.x.mask(frame.index < 2_500),
+            "y": frame.y,
+        }
+    )
+    learn_rows(model := stream_sgd.SGDRegressor(features=features), frame)
+    for size in 3_000, 1_000_000:
+        block_bytes(size)
+        assert learnt_bits(project.learnt(frame, features=features).model) == learnt_bits(model)

@@ -11,9 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_sgd import StreamSGDError, read_rows
-from stream_sgd.read import records
+from stream_sgd import StreamSGDError, arrow, read_rows
+from stream_sgd.read import csv as csv_format
+from stream_sgd.read import numbers, records
+from stream_sgd.read.layout import Column, Layout
 from stream_sgd.read.records import END, LINE, START, STATUS, Framing
+from stream_sgd.values import to_number
 from tests.support import csv_lines, linear_stream
 
 NOISE = st.lists(
@@ -154,3 +157,42 @@ def test_an_overlong_line_or_a_stray_quote_costs_one_line(project, fault, reason
     assert run.bits() == project.learnt(lines).bits()
     assert 'note=5" pipe' in run.model.weights
     assert project.learnt(run.data).bits() == run.bits()
+
+
+def test_rows_past_the_head_have_no_say_in_the_layout(project):
+    rows = [f"{'word' if 1_005 < n < 1_090 else n},1\n" for n in range(1_200)]
+    bad = []
+    read = list(read_rows(project.write("a.csv", ["x,y\n", *rows]), "y", on_bad_row=bad.append))
+    assert (len(read), len(bad)) == (1_116, 84)
+
+
+@given(
+    st.lists(st.text("0123456789+-.,e x", max_size=22), min_size=1, max_size=30),
+    st.sampled_from(numbers.STYLES),
+)
+def test_a_column_of_numbers_reads_as_each_would_alone(cells, style):
+    values, faults = numbers.parse(arrow.from_strings(cells), style, "")
+    for place, cell in enumerate(cells):
+        try:
+            expected = to_number(style.plain(cell.strip()))
+        except ValueError:
+            assert place in faults
+        else:
+            assert (repr(float(values[place])), place in faults) == (repr(expected), False)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.lists(st.text("a1 é", max_size=40), min_size=3, max_size=3), min_size=1, max_size=9
+    ),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_plain_lines_split_as_the_scanner_splits_them(rows, line_end):
+    data = "".join(",".join(row) + line_end for row in rows).encode()
+    columns = {name: Column(name, "feature") for name in "ac"}
+    layout = Layout("csv", tuple("abc"), columns, Framing(",", True, 3, 3), header="a,1,a\n")
+    plain, scanned = (
+        csv_format.parse(data, how, layout) for how in (None, records.scan(data, layout.framing))
+    )
+    assert (plain.columns, list(plain.lines)) == (scanned.columns, list(scanned.lines))

@@ -30,6 +30,7 @@ class Columns:
         self.numeric = [column for column in self.by_key.values() if column.kind == "numeric"]
         self.marked = [column for column in self.by_key.values() if column.kind != "numeric"]
         self.numeric_keys = tuple(column.key for column in self.numeric)
+        self.marked_keys = {column.key for column in self.marked}
         self.categorical_keys = {key for key, _, kind in self.marked if kind == "categorical"}
         self.fields, self.pairs = self._fields()
         self.seeds = np.array([field.seed for field in self.fields], np.uint64)

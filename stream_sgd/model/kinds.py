@@ -70,8 +70,6 @@ def kind_of_value(value: Any) -> Kind:
 
 def numbers_of_column(column: arrow.Array) -> arrow.Array:
     """A column as floats, with null or NaN where it is missing."""
-    if column.type == pa.float64():
-        return column
     return arrow.from_numpy(arrow.map_to_floats(column, to_number))
 
 
@@ -127,7 +125,9 @@ def _mark_untidy(text: Bytes, bounds: Bounds, suspects: Flags) -> int:
     is_plain, count = True, 0
     for at in range(len(text)):
         is_plain &= (text[at] > _SPACE) & (text[at] <= _DELETE) & (text[at] != _POINT)
-    for cell in range(0 if is_plain else len(suspects)):
+    if is_plain:
+        return 0
+    for cell in range(len(suspects)):
         value = text[bounds[cell] : bounds[cell + 1]]
         highest, last = np.uint8(0), len(value) - 1
         for byte in value:

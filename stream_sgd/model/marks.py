@@ -269,8 +269,7 @@ def find_marks(
                     if is_sparse:
                         marks[VALUE, end] = cells.values[cell] if len(cells.values) else 1.0
                     end += 1
-        if len(plan.pairs):
-            marks[FACTORS, offsets[i] : end] = 0.0
+        marks[FACTORS, offsets[i] : end] = 0.0
         for pair in range(len(plan.pairs)):
             f, g = plan.pairs[pair, 0], plan.pairs[pair, 1]
             first, second = plan.fields[f].number, plan.fields[g].number

@@ -51,21 +51,25 @@ def prepare(
     columns: Columns, table: arrow.Table, kinds_by_name: Mapping[str, Kind], rows: int
 ) -> Prepared:
     """Read the columns that `kinds_by_name` lists. Those that the table lacks are missing."""
-    numbers, sources, loose = None, dict[str, list[Source]](), dict[str, arrow.Array]()
-    for name, column in zip(table.schema.names, table.columns, strict=True):
+    loose, sources = dict[str, arrow.Array](), dict[str, list[Source]]()
+    for name, column in grids.of_table(table).items():
         if not grids.is_grid(column):
             loose |= {name: column} if name in kinds_by_name else {}
-        elif (keys := grids.keys(name)) == columns.numeric_keys and _is_of_floats(column):
-            numbers = grids.as_matrix(column)
-        elif columns.categorical_keys.issuperset(keys):
+        elif columns.categorical_keys.issuperset(keys := grids.keys(name)):
             (strings,) = kinds.cells_of_column("categorical", grids.cells_of(column))
             sources |= {key: [Source(strings, j, len(keys))] for j, key in enumerate(keys)}
+        elif grids.holds_floats(column) and columns.marked_keys.isdisjoint(keys):
+            loose[name] = column
         else:
             loose |= grids.split(column, grids.members(name))
 
-    by_key = {name_key(name): column for name, column in loose.items()}
-    if numbers is None:
-        numbers = _matrix([(c.name, by_key.get(c.key)) for c in columns.numeric], rows)
+    by_key = {name_key(name): column for name, column in loose.items() if name in kinds_by_name}
+    for key, column in by_key.items():
+        known = columns.by_key.get(key)
+        if known and known.kind == "numeric" and not grids.holds_floats(column):
+            with in_column(known.name):
+                loose[known.name] = kinds.numbers_of_column(column)
+    numbers = grids.matrix(loose, columns.numeric_keys, rows)
     fields: list[Source] = []
     for key, name, kind in columns.marked:
         if key not in sources:
@@ -75,8 +79,8 @@ def prepare(
         fields += sources[key]
     values = NO_VALUES
     if columns.sparse:
-        numeric = {name: cells for name, cells in loose.items() if kinds_by_name[name] == "numeric"}
-        strings, values = _sparse_numbers(numeric, rows)
+        numeric = [name for name, kind in kinds_by_name.items() if kind == "numeric"]
+        strings, values = _sparse_numbers(loose, numeric, rows)
         fields.append(Source(strings))
     cells = _join(fields, values, rows)
     if fields:
@@ -84,32 +88,18 @@ def prepare(
     return Prepared(columns, numbers, cells)
 
 
-def _is_of_floats(grid: arrow.Array) -> bool:
-    return bool(grid.type.value_type == pa.float64())
-
-
-def _matrix(columns: list[tuple[str, arrow.Array | None]], rows: int) -> Floats:
-    """Named columns as numbers[row, column]; one that is None is missing."""
-    floats = []
-    for name, column in columns:
-        if column is None or column.type != pa.float64():
-            with in_column(name):
-                column = kinds.numbers_of_column(pa.nulls(rows) if column is None else column)
-        floats.append(column)
-    if not floats:
-        return np.empty((rows, 0))
-    return arrow.to_matrix(pa.RecordBatch.from_arrays(floats, [""] * len(floats)))
-
-
-def _sparse_numbers(columns: dict[str, arrow.Array], rows: int) -> tuple[Strings, Floats]:
+def _sparse_numbers(
+    columns: dict[str, arrow.Array], names: list[str], rows: int
+) -> tuple[Strings, Floats]:
     """The names and values of the numbers that are not 0, from columns or from one of maps."""
-    names = sorted(columns, key=sparse_order)
-    if len(names) == 1 and pa.types.is_map((column := columns[names[0]]).type):
+    names = sorted(names, key=sparse_order)
+    column = columns.get(names[0]) if len(names) == 1 else None
+    if column is not None and pa.types.is_map(column.type):
         spans = arrow.to_integers(column.offsets)
         entries = slice(spans[0], spans[-1])
         strings = Strings(*arrow.to_bytes(column.keys[entries]), spans - spans[0])
         return strings, arrow.to_floats(column.items[entries])
-    matrix = _matrix([(name, columns[name]) for name in names], rows)
+    matrix = grids.matrix(columns, tuple(map(name_key, names)), rows)
     row, place = np.nonzero(np.nan_to_num(matrix, posinf=np.inf))
     cells = arrow.to_bytes(arrow.from_strings(names).take(arrow.from_numpy(place)))
     return Strings(*cells, np.searchsorted(row, np.arange(rows + 1))), matrix[row, place]

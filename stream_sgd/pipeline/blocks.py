@@ -9,8 +9,6 @@ def lessons_of(block: Block) -> Lessons:
     return Lessons(block.targets, block.weights, block.labels)
 
 
-def process(model: Estimator, block: Block) -> Scored:
+def process(model: Estimator, block: Block, learn: bool = True) -> Scored:
     """Predict each row and then, if it is labelled, learn it."""
-    return model.process(
-        block.table, block.layout.kinds, lessons_of(block), prepared=block.prepared
-    )
+    return model.process(block.table, block.layout.kinds, lessons_of(block), learn, block.prepared)

@@ -20,7 +20,7 @@ from stream_sgd.pipeline.blocks import process
 from stream_sgd.read.block import BadRow, Block
 from stream_sgd.read.dates import MOMENTS
 from stream_sgd.read.reader import TICK_SECONDS, Reader
-from stream_sgd.values import Flags
+from stream_sgd.values import Flags, name_key
 
 Shape = tuple[tuple[str, Kind], ...]  # A row's columns: the numeric ones, then the others.
 
@@ -158,12 +158,15 @@ def _known(guess: np.ndarray) -> bytes:
 
 def _pack(block: Block, which: Flags) -> list[Held]:
     kinds = block.layout.kinds
-    table = grids.columns(block.table.filter(arrow.from_numpy(which))) if kinds else {}
+    table = block.table.filter(arrow.from_numpy(which)) if kinds else block.table
     numeric = sorted(name for name in kinds if kinds[name] == "numeric")
     others = sorted(kinds.keys() - numeric)
     shape = tuple((name, kinds[name]) for name in numeric + others)
-    numbers = np.column_stack([block.weights[which], *(arrow.to_floats(table[n]) for n in numeric)])
-    columns = [table[name].cast(pa.string()).to_pylist() for name in others]
+    matrix = grids.matrix(grids.of_table(table), tuple(map(name_key, numeric)), int(which.sum()))
+    numbers = np.column_stack([block.weights[which], matrix])
+    worded = [n for n, column in enumerate(table.columns) if not grids.holds_floats(column)]
+    by_name = grids.columns(table.select(worded))
+    columns = [by_name[name].cast(pa.string()).to_pylist() for name in others]
     words = zip(*columns, strict=True) if others else [()] * len(numbers)
     return [Held(shape, row.tobytes(), cells) for row, cells in zip(numbers, words, strict=True)]
 

@@ -56,7 +56,7 @@ def predict(state: State, data: str, overrides: Mapping[str, Any], stop: threadi
                 output.open()
             first_row, fault = guard.rows + 1, guard.check(whole)
             if len(block := whole.rows(0, fault.start) if fault else whole):
-                scored = process(model, block)  # The target is not read, so nothing is learnt.
+                scored = process(model, block, learn=False)
                 numbers = first_row + np.arange(len(block))
                 output.write(columns.lines(model, numbers, block.ids, scored, block.bad))
             for bad in list(block.bad.values())[: max(MOST_WARNINGS - rejected, 0)]:

@@ -85,7 +85,7 @@ class Spool(ExitStack):
             TARGET: targets,
             WEIGHT: block.weights,
         }
-        columns = dict(zip(block.table.schema.names, block.table.columns, strict=True))
+        columns = grids.of_table(block.table)
         columns |= {name: arrow.from_numpy(values) for name, values in own.items()}
         columns |= {} if block.ids is None else {ID: block.ids}
         table = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))

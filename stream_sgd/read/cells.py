@@ -51,7 +51,7 @@ def is_label(text: str, column: Column) -> bool:
 
 
 def convert(raw: Raw, layout: Layout, source: Source, roles: Roles) -> Converted:
-    rows, problems = len(raw.lines), dict(raw.problems)
+    rows, problems, reasons = len(raw.lines), dict(raw.problems), list[tuple[int, str]]()
     targets, weights, ids = np.full(rows, np.nan), np.ones(rows), None
     features: dict[str, arrow.Array] = {}
     labels: list[str] = []
@@ -62,8 +62,10 @@ def convert(raw: Raw, layout: Layout, source: Source, roles: Roles) -> Converted
 
     for name, cells in raw.columns.items():
         if grids.is_grid(cells):
-            features[name], faults = _grid_values(cells, layout.grids[name].column, layout, source)
-            problems = faults | problems
+            members, alike = grids.members(name), layout.grids[name].column
+            values, faults = _values(grids.cells_of(cells), alike, layout, source)
+            features[name], width = grids.of(values, len(members)), len(members)
+            reasons += [(n // width, _in_column(members[n % width], faults[n])) for n in faults]
             continue
         column = layout.columns.get(name)
         if column is None and name in layout.names:
@@ -84,8 +86,9 @@ def convert(raw: Raw, layout: Layout, source: Source, roles: Roles) -> Converted
                 targets = arrow.to_floats(values).copy()
             else:
                 weights, weight_name = arrow.to_floats(values), column.name
-        for row, fault in faults.items():
-            problems.setdefault(row, _in_column(column.name, fault))
+        reasons += [(row, _in_column(column.name, fault)) for row, fault in faults.items()]
+    for row, reason in sorted(reasons):  # Of a row's several, the same however its block was read.
+        problems.setdefault(row, reason)
 
     table = pa.RecordBatch.from_arrays(list(features.values()), list(features))
     if not (weights >= 0).all():
@@ -97,18 +100,6 @@ def convert(raw: Raw, layout: Layout, source: Source, roles: Roles) -> Converted
         weights = np.where(weights >= 0, weights, 1.0)
     targets[list(problems)] = np.nan
     return Converted(table, targets, labels, weights, ids, problems, unsettled)
-
-
-def _grid_values(
-    grid: arrow.Array, column: Column, layout: Layout, source: Source
-) -> tuple[arrow.Array, dict[int, str]]:
-    names = grids.members(column.name)
-    values, faults = _values(grids.cells_of(grid), column, layout, source)
-    by_row = {
-        cell // len(names): _in_column(names[cell % len(names)], faults[cell])
-        for cell in sorted(faults, reverse=True)
-    }
-    return grids.of(values, len(names)), by_row
 
 
 def _in_column(name: str, fault: str) -> str:

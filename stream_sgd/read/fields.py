@@ -137,7 +137,9 @@ def _copy_out(
     for first in firsts:
         if first < 0:
             bounds[cell : cell + len(places)] = written
-        for k in range(len(places) if first >= 0 else 0):
+            cell += len(places)
+            continue
+        for k in range(len(places)):
             field = first + places[k]
             start, stop = ends[unsigned(field)] + 1, ends[unsigned(field + 1)]
             while start < stop and text[unsigned(start)] == _SPACE:

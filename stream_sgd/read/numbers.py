@@ -49,19 +49,21 @@ class Style(NamedTuple):
     thousands: str = ""
 
     @property
-    def separator(self) -> str:
-        return f"[{_SPACES}]" if self.thousands == " " else re.escape(self.thousands)
+    def separators(self) -> str:
+        return _SPACES if self.thousands == " " else self.thousands
 
     @property
     def grouped(self) -> str:
         """The pattern of a number with its thousands set apart."""
-        return rf"^[+-]?[1-9][0-9]{{0,2}}(?:{self.separator}[0-9]{{3}})+(?:\{self.decimal}[0-9]*)?$"
+        return (
+            rf"^[+-]?[1-9][0-9]{{0,2}}(?:[{self.separators}][0-9]{{3}})+(?:\{self.decimal}[0-9]*)?$"
+        )
 
     def plain(self, text: str) -> str:
         """`text` with a plain sign, a decimal point and no thousands separators."""
         text = with_plain_sign(text)
         if self.thousands and re.match(self.grouped, text):
-            text = re.sub(self.separator, "", text)
+            text = re.sub(f"[{self.separators}]", "", text)
         return text if self.decimal == "." else text.translate({_POINT: ",", _COMMA: "."})
 
     def reads(self, text: str) -> bool:
@@ -169,7 +171,7 @@ def parse(
     pyarrow takes at once all that look plain. The few that are left are looked at closely.
     """
     column = arrow.without_nulls(column)
-    found = None if unit or style.thousands else _parse_at_once(column, style)
+    found = None if unit else _parse_at_once(_ungrouped(column, style), style)
     if found is None:
         return _parse_closely(trimmed(column, gaps), style, unit)
     values, left = found
@@ -204,6 +206,21 @@ def _parse_at_once(column: arrow.Array, style: Style) -> tuple[Floats, Integers]
     return values, np.zeros(0, np.int64)
 
 
+def _ungrouped(column: arrow.Array, style: Style) -> arrow.Array:
+    """Without the thousands separators, where they stand as they should."""
+    if not style.thousands:
+        return column
+
+    def ungroup(cells: arrow.Array) -> arrow.Array:
+        bare = cells
+        for mark in style.separators:
+            bare = pc.replace_substring(bare, mark, "")
+        return pc.if_else(pc.match_substring_regex(cells, style.grouped), bare, cells)
+
+    marked = [arrow.to_flags(pc.match_substring(column, mark)) for mark in style.separators]
+    return arrow.mended(column, np.any(marked, axis=0), ungroup)
+
+
 def _with_points(text: Bytes, style: Style) -> Bytes:
     if style.decimal == ".":
         return text
@@ -217,11 +234,7 @@ def _parse_closely(column: arrow.Array, style: Style, unit: str) -> tuple[Floats
         written = pc.utf8_trim_whitespace(
             pc.replace_substring(column, unit, "", max_replacements=1)
         )
-    text = written
-    if style.thousands:
-        bare = pc.replace_substring_regex(text, style.separator, "")
-        text = pc.if_else(pc.match_substring_regex(text, style.grouped), bare, text)
-    data, bounds = arrow.to_bytes(text)
+    data, bounds = arrow.to_bytes(_ungrouped(written, style))
     text = arrow.from_bytes(_with_points(data, style), bounds)
     plain = _plain_cells(text)
     values = arrow.to_floats(arrow.blank_out(text, arrow.from_numpy(~plain)))

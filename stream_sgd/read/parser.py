@@ -31,6 +31,15 @@ class Parsed(NamedTuple):
     prepared: Any
 
 
+def _blank_out(raw: Raw, layout: Layout, first_rows: dict[str, int]) -> None:
+    """Empty the cells that came before some columns' first values."""
+    for name in raw.columns.keys() & layout.grids.keys():
+        raw.columns.update(grids.split(raw.columns.pop(name), layout.grids[name].spellings))
+    for name, row in first_rows.items():
+        earlier = arrow.from_numpy(np.arange(len(raw.lines)) < row)
+        raw.columns[name] = arrow.blank_out(raw.columns[name], earlier)
+
+
 class Parser:
     def __init__(self, prepare: Prepare | None = None) -> None:
         self._prepare = prepare
@@ -40,11 +49,8 @@ class Parser:
     def parse(self, piece: Piece, blank_before: dict[str, int] | None = None) -> Parsed:
         layout, settler = piece.input.layout, piece.input.settler
         raw = piece.parse(layout)
-        for name in raw.columns.keys() & layout.grids.keys() if blank_before else ():
-            raw.columns.update(grids.split(raw.columns.pop(name), layout.grids[name].spellings))
-        for name, row in (blank_before or {}).items():
-            earlier = arrow.from_numpy(np.arange(len(raw.lines)) < row)
-            raw.columns[name] = arrow.blank_out(raw.columns[name], earlier)
+        if blank_before:
+            _blank_out(raw, layout, blank_before)
         converted, rows = cells.convert(raw, layout, settler.source, settler.roles), len(raw.lines)
         prepared = (
             self._prepare(converted.table, layout.kinds, rows) if self._prepare and rows else None

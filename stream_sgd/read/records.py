@@ -231,10 +231,9 @@ def _ends_field(byte: int, delimiter: int) -> bool:
 
 @inlined
 def _field_end(data: Bytes, at: int, stop: int, delimiter: int) -> int:
+    """The next separator or line end. The range from LF to CR also takes in VT and FF."""
     at = next_of(data, at, stop, delimiter, _LF, _CR)
-    while at < stop and not _ends_field(
-        data[unsigned(at)], delimiter
-    ):  # Two rare bytes lie between.
+    while at < stop and not _ends_field(data[unsigned(at)], delimiter):
         at = next_of(data, at + 1, stop, delimiter, _LF, _CR)
     return at
 

@@ -136,7 +136,7 @@ def find_parts(
     for j in range(0, s.numbers, WIDTH):
         # SHAPED is as if the column were correlated with no other.
         set_parts(row, j, load(row, (STANDARD, j)), load(scaler, (SQUARES, j)), lanes(rows))
-    if s.scale and s.numbers:
+    if s.scale and (s.ranked or s.unranked):  # Some column has had a value.
         whiten(scaler, s, row, rows)
     for entry in between(s.numbers, entries - 1):
         slot, z = slot_of(row, entry), row[Z, entry]

@@ -13,13 +13,12 @@ from stream_sgd.model.kernel.linear import lane_margins, slot_of
 from stream_sgd.model.kernel.losses import to_probabilities
 from stream_sgd.model.kernel.scaler import observe, standardise
 from stream_sgd.model.kernel.state import (
-    FACTORS,
     MARGINS,
+    MARK_FIELDS,
     NUMBERS,
     OK,
     OUTPUT,
     SLOT,
-    VALUE,
     Learner,
 )
 from stream_sgd.values import Floats, Integers
@@ -108,11 +107,12 @@ def row_steps(
     Row i has the numeric columns `numbers[i]` and the marks `marks[:, offsets[i]:offsets[i + 1]]`.
     """
     s, columns = learner[0], numbers.shape[1]
+    fields = MARK_FIELDS if s.sparse or s.interactions else SLOT + 1  # Those that the step reads.
     for i in range(len(targets)):
         for j in range(0, columns, WIDTH):
             store(row, (NUMBERS, j), load_some(numbers, (i, j), columns - j))
         first, count = offsets[i], offsets[i + 1] - offsets[i]
-        for field in range(FACTORS + 1 if s.interactions else VALUE + 1 if s.sparse else SLOT + 1):
+        for field in range(fields):
             for mark in range(0, count, WIDTH):
                 store(
                     row,

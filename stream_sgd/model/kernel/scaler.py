@@ -105,11 +105,11 @@ def observe(tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: i
     s.unranked = unranked
     for entry in between(s.numbers, entries):
         tallies[slot_of(row, entry), MARK_SQUARES] += row[Z, entry] * row[Z, entry]
-    for entry in between(s.numbers, entries if s.sparse else 0):
-        # The largest value so far, but one outlier can only double it.
-        at = slot_of(row, entry), MARK_SIZE
-        size, value = tallies[at], abs(row[VALUE, entry])
-        tallies[at] = min(max(size, value), 2.0 * size) if size > 0.0 else value
+    if s.sparse:  # The largest value so far, but one outlier can only double it.
+        for entry in between(s.numbers, entries):
+            at = slot_of(row, entry), MARK_SIZE
+            size, value = tallies[at], abs(row[VALUE, entry])
+            tallies[at] = min(max(size, value), 2.0 * size) if size > 0.0 else value
 
 
 @inlined

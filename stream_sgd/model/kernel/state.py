@@ -39,10 +39,9 @@ COUNT, MEAN, DEVIANCE, LATE_COUNT, LATE_MEAN, LATE_DEVIANCE = range(6)
 SD, PER_SD, SQUARES, RANK = range(6, SCALER_FIELDS)
 MOST_WHITENED = 64
 
-# Fields of `row`. An encoder gives each mark a SLOT, a VALUE if the model is sparse, and FACTORS if
-# it has interactions. NUMBERS, which is NaN past the last column, and STANDARD, which is the same
-# columns' Z, are only ever written as whole vectors: to read a vector that was written in parts,
-# a processor waits for all that came before.
+# Fields of `row`. An encoder gives each mark a SLOT, FACTORS and, if the model is sparse, a VALUE.
+# NUMBERS, which is NaN past the last column, and STANDARD, which is the same columns' Z, are
+# written as whole vectors. To read one that was written in parts, a processor would stall.
 SLOT, VALUE, FACTORS, Z, FADING, SHAPED = range(6)  # By entry.
 NUMBERS, STANDARD, BY_RANK, WHITENED = range(6, 10)  # By column, and by rank.
 MARGINS, OUTPUT = range(10, 12)  # By vector and lane, and by class.
