@@ -109,8 +109,9 @@ def test_every_row_is_read_once_and_in_order(tmp_path, monkeypatch, seed, patter
     rng = random.Random(seed)
     writer = Writer(Path(tmp_path, "feed.csv"), rng)
     turns = Interleaver(writer.steps(), rng)
-    monkeypatch.setattr("stream_sgd.read.follow.LISTING_SHARE", float("inf"))
-    for name in "open", "pread", "stat", "fstat", "scandir":
+    for share in "LISTING_SHARE", "EAGER_LISTING_SHARE":
+        monkeypatch.setattr(f"stream_sgd.read.follow.{share}", float("inf"))
+    for name in "open", "pread", "stat", "fstat", "scandir", "listdir":
         monkeypatch.setattr(os, name, turns.before(getattr(os, name)))
 
     source, read, ledger = Source(path=str(tmp_path / pattern), follow=True), [], Ledger()

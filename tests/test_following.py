@@ -317,3 +317,108 @@ def test_a_short_file_that_shares_a_first_row_with_an_old_one_is_learnt(project,
     run = project.learnt(project.folder / "logs" / "feed.csv*")
     project.write("logs/feed.csv", [HEADER, ROWS[0], *ROWS[4_001:][: rows - 1]])
     assert run.run()["new_rows"] == rows
+
+
+def age(path, days):
+    os.utime(path, (then := time.time() - days * 86_400, then))
+
+
+def test_a_resume_under_another_spelling_of_the_path_finds_the_rotations(project, feed):
+    age(feed, 3)
+    run = project.pipeline(feed.parent / ".." / "logs" / feed.name)
+    with run.following() as read:
+        read(100)
+    for days, start in (2, 100), (1, 200):
+        append(feed, ROWS[start : start + 50])
+        age(feed, days)
+        rotate(feed)
+        append(feed, [HEADER, *ROWS[start + 50 : start + 100]])
+    run.path.write_text(run.path.read_text().replace("/../logs", ""))
+    with run.following() as read:
+        read(300)
+    assert_exact(project, run, ROWS[:300])
+
+
+def test_a_day_that_was_written_and_compressed_while_stopped_is_learnt(project):
+    days = [project.folder / "logs" / f"day-{day}.csv" for day in range(4)]
+    age(project.write(days[0], [HEADER, *ROWS[4_000:]]), 4)
+    compress(days[0])  # History, which the pattern does not name.
+    age(project.write(days[1], [HEADER, *ROWS[:10]]), 3)
+    run = project.pipeline(days[0].with_name("day-*.csv"))
+    with run.following() as read:
+        read(10)
+    append(days[1], ROWS[10:20])
+    project.write(days[2], [HEADER, *ROWS[20:30]])
+    project.write(days[3], [HEADER, *ROWS[30:40]])
+    for path, days_ago in (days[1], 2), (days[2], 1):
+        age(path, days_ago)
+        compress(path)
+    with run.following() as read:
+        read(40)
+    assert_exact(project, run, ROWS[:40])
+    assert run.summary["gaps"] == 0
+
+
+def test_the_half_line_of_a_dated_file_is_waited_for_until_the_next_begins(project):
+    dated = project.write("logs/feed.csv-20250101", [HEADER, *ROWS[:10], ROWS[10][:5]])
+    age(dated, 10 / 86_400)
+    run = project.pipeline(dated.with_name("feed.csv*"))
+    with run.following() as read:
+        read(10)
+        append(dated, ROWS[10][5:])
+        read(11)
+    assert_exact(project, run, ROWS[:11])
+
+
+def test_late_rows_in_a_file_that_was_long_quiet_before_its_rotation(project, feed, monkeypatch):
+    monkeypatch.setattr("stream_sgd.read.tails.LET_GO_SECONDS", 0.0)
+    run = project.pipeline(feed)
+    with run.following() as read:
+        read(100)
+        rotate(feed)
+        append(feed, [HEADER, *ROWS[100:110]])
+        read(110)
+    append(f"{feed}.1", ROWS[110:120])
+    age(f"{feed}.1", 1)
+    with run.following() as read:
+        read(120)
+    assert_exact(project, run, ROWS[:120])
+
+
+def test_a_compressed_file_that_is_written_slowly_is_no_gap(project, block_bytes, caplog):
+    block_bytes(1_000)
+    packed = gzip.compress("".join([HEADER, *ROWS]).encode())
+    path = project.write("logs/a.csv.gz", packed[: len(packed) // 2])
+    run = project.pipeline(path.with_name("*.csv*"))
+    with run.following() as read:
+        wait_until(lambda: "is cut short" in caplog.text)
+        append(path, packed[len(packed) // 2 :])
+        read(len(ROWS))
+    assert_exact(project, run, ROWS)
+    assert run.summary["gaps"] == 0
+
+
+def test_a_file_that_cannot_be_read_for_a_while_is_waited_for(project, feed, monkeypatch, caplog):
+    run, real_open = project.pipeline(feed), os.open
+
+    def refuse(path, *arguments, **options):  # Permissions would not stop root.
+        if Path(path) == feed:
+            raise PermissionError(13, "Permission denied")
+        return real_open(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", refuse)
+    with run.following() as read:
+        wait_until(lambda: "Permission denied. Waiting" in caplog.text)
+        monkeypatch.setattr(os, "open", real_open)
+        read(100)
+    assert_exact(project, run, ROWS[:100])
+
+
+def test_a_link_to_the_newest_file_does_not_put_it_first(project):
+    for day in range(2):
+        project.write(f"logs/day-{day}.csv", [HEADER, *ROWS[10 * day :][:10]])
+    (link := project.folder / "logs" / "current.csv").symlink_to("day-1.csv")
+    run = project.pipeline(link.with_name("*.csv"))
+    with run.following() as read:
+        read(20)
+    assert_exact(project, run, ROWS[:20])

@@ -9,19 +9,21 @@ rows in hand: if the feed's files have moved since they were listed, the look st
 import logging
 import time
 from collections.abc import Container, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from stream_sgd.read import paths
 from stream_sgd.read.pieces import Piece
 from stream_sgd.read.positions import Position
-from stream_sgd.read.rotations import Listing, Moved, Signature, renamed_from, signature
+from stream_sgd.read.rotations import Listing, Moved, NotYet, inode, renamed_from, signature
 from stream_sgd.read.sources import Inputs, read_file
 from stream_sgd.read.streams import CutShort, File, Rewritten
 from stream_sgd.read.tails import IDLE_POLL, LET_GO_SECONDS, Tails
 
 BUSY_POLL, BUSY_FOR = 0.001, 1.0  # Seconds between looks, until a feed has been quiet for so long.
-LISTING_SHARE = 0.002  # Of the time, at most, goes on listing files.
+LISTING_SHARE = 0.002  # Of the time, at most, goes on listing files;
+EAGER_LISTING_SHARE = 0.02  # or this, while their folder keeps changing.
 COARSEST_TICK = 2.0  # Of file systems' clocks. Within it, a file may change and keep its time.
 
 log = logging.getLogger(__name__)
@@ -31,30 +33,64 @@ class Follower:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self._pattern = inputs, str(inputs.source.path)
         self._tails = Tails(inputs)
-        self._began = time.time()
-        self._cut_short: set[Path] = set()
+        self._since = max((position.modified for position in inputs.ledger), default=time.time())
+        self._listed_at = self._listing_took = 0.0
+        self._folder_times: list[int] = []
+        self._warned: set[object] = set()
 
     def pieces(self) -> Generator[Piece, None, None]:
-        inputs, due = self.inputs, self._tails.due
+        inputs, due, last_row = self.inputs, self._tails.due, time.monotonic()
         if not inputs.paths():
             log.info(f"Waiting for {self._pattern} to appear.")
-        if inputs.ledger.latest:  # Its feed may have no file that the pattern names just now.
-            live = paths.live_name(Path(inputs.ledger.latest.name))
-            due.update([live] if paths.is_in(live, self._pattern) else [])
-        last_row = next_listing = time.monotonic()
+        due.update(self._feeds_left_behind())
         with closing(self._tails):
             while inputs.going():
                 began = time.monotonic()
-                if is_listing := began >= next_listing:
-                    due.update(map(paths.live_name, self._tails.changed(inputs.paths())))
-                    next_listing = began + (time.monotonic() - began) / LISTING_SHARE
+                has_listed = self._list_if_due()
                 for piece in self._look():
                     last_row = time.monotonic()
                     yield piece
-                if is_listing and not due:
+                if has_listed and not due:
                     inputs.caught_up_at = began
                 is_busy = time.monotonic() - last_row < BUSY_FOR
                 inputs.stop.wait(BUSY_POLL if is_busy else IDLE_POLL)
+
+    def _feeds_left_behind(self) -> list[Path]:
+        """Those that may have been rotated or compressed out of the pattern while stopped."""
+        latest = self.inputs.ledger.latest
+        found = (
+            [Path(latest.name), *paths.matching(f"{self._pattern}*", self.inputs.is_ours)]
+            if latest
+            else []
+        )
+        lives = (paths.live_name(path.absolute()) for path in found)
+        return [live for live in lives if paths.is_in(live, self._pattern)]
+
+    def _list_if_due(self) -> bool:
+        """Note the feeds in which a file has changed: seldom, unless a folder has changed."""
+        began, inputs = time.monotonic(), self.inputs
+        share = self._listing_took / max(began - self._listed_at, 1e-9)
+        if share > EAGER_LISTING_SHARE:
+            return False
+        try:
+            folders = (
+                paths.root_of(Path(self._pattern).absolute()),
+                (self._tails.newest or Path()).parent,
+            )
+            times = [folder.stat().st_mtime_ns for folder in folders if folder.is_dir()]
+            if share > LISTING_SHARE and times == self._folder_times:
+                return False
+            for path in self._tails.changed(inputs.paths()):
+                if not (
+                    path.is_symlink() and paths.is_in(path.parent / path.readlink(), self._pattern)
+                ):
+                    self._tails.due.add(paths.live_name(path))
+        except PermissionError as error:
+            self._warn_once(self._pattern, f"Cannot list {self._pattern}: {error.strerror}.")
+            return False
+        self._folder_times, self._listed_at = times, began
+        self._listing_took = time.monotonic() - began
+        return True
 
     def _look(self) -> Iterator[Piece]:
         """The open files' new rows, and then those of each feed in which a file has changed."""
@@ -67,49 +103,64 @@ class Follower:
             except (Moved, Rewritten):
                 due.add(live)
                 return
+            except (NotYet, PermissionError) as error:
+                due.add(live)
+                self._warn_once(live, str(error))
 
     def _catch_up(self, listing: Listing) -> Iterator[Piece]:
         """Read one feed's files, oldest first.
 
-        Rotations that the pattern does not name count only if they came after what was last read.
+        Those that the pattern does not name count only if they came after what was last read.
         """
-        previous, positions = self._previous(listing.live), self.inputs.ledger.positions
-        since = previous.modified if previous else self._began
-        is_fed, is_past_known = paths.is_in(listing.live, self._pattern), False
+        live, previous = listing.live, self._previous(listing.live)
+        since = previous.modified if previous else self._since
+        is_fed, is_past_known = paths.is_in(live, self._pattern), False
         for path, stat in listing.files.items():
             if not self.inputs.going():
                 return
             is_named = paths.is_in(path, self._pattern)
-            is_recent = paths.is_rotated(path) and stat.st_mtime > since - LET_GO_SECONDS
-            if not (is_named or (is_fed and is_recent)) or self.inputs.is_ours(path):
+            is_earlier = is_fed and (paths.is_rotated(path) or live not in listing.files)
+            is_archived = paths.compression_of(path) and stat.st_mtime < since - LET_GO_SECONDS
+            if not (is_named or (is_earlier and not is_archived)) or self.inputs.is_ours(path):
                 continue
-            if self._tails.knows(stat) or listing.is_being_compressed(path):
-                is_past_known |= self._tails.number_of(stat) is not None
-                continue
-            is_wanted = is_named or is_past_known or stat.st_mtime > since
-            yield from self._read(path, listing, None if is_wanted else positions)
+            if is_named or is_past_known or stat.st_mtime > since:
+                yield from self._read(path, listing)
+            else:
+                yield from self._read_if_among(path, listing, self.inputs.ledger.positions)
             is_past_known |= self._tails.number_of(stat) is not None
         if is_fed:
-            yield from self._finish_earlier(listing)
+            yield from self._account_for_previous(listing)
 
-    def _read(self, path: Path, listing: Listing, only: Container[int] | None) -> Iterator[Piece]:
-        """Read a file as far as it goes, and watch it from then on if it can grow.
+    def _read_if_among(
+        self, path: Path, listing: Listing, numbers: Container[int]
+    ) -> Iterator[Piece]:
+        """Read on in a file only if it proves to have one of these numbers in the ledger."""
+        with suppress(NotYet):
+            yield from self._read(path, listing, numbers)
 
-        With `only`, it is left alone unless it has one of those numbers in the ledger.
-        """
-        inputs = self.inputs
+    def _read(
+        self, path: Path, listing: Listing, only: Container[int] | None = None
+    ) -> Iterator[Piece]:
+        """Read a file as far as it goes, and watch it from then on if it can grow."""
+        inputs, start = self.inputs, None
+        if self._tails.knows(listing.files[path]) or listing.is_being_compressed(path):
+            return
         with ExitStack() as opened:
             file = opened.enter_context(closing(listing.open(path, inputs.source)))
             before = signature(stat := file.stat())
             try:
                 start = inputs.start_of(file)
                 if start is None:  # Only the start of a file that has been read further.
-                    previous = self._previous(paths.live_name(path))
-                    self._tails.pass_over(before, previous.number if previous else None)
+                    self._tails.pass_over(before, self._number_of(self._previous(path)))
                 elif only is not None and start.number not in only:
                     return
+                elif self._is_history(file, start):
+                    self._tails.pass_over(before, self._number_of(start))
                 elif file.is_finished and stat.st_size:
-                    yield from self._read_finished(file, before, start, listing)
+                    if not start.offset:
+                        yield from self._begin(file, start, listing)
+                    yield from map(inputs.noted, read_file(inputs, file, start, alone=False))
+                    self._tails.pass_over(before, self._number_of(start))
                 elif not file.is_finished and (feed := inputs.open_feed(file, start, final=False)):
                     if not start.offset:
                         yield from self._begin(file, start, listing)
@@ -119,41 +170,35 @@ class Follower:
                 elif time.time() - stat.st_mtime > COARSEST_TICK:
                     self._tails.pass_over(before, None)
             except CutShort as error:
-                self._tails.pass_over(before, None)
-                if path not in self._cut_short:
-                    self._cut_short.add(path)
-                    log.warning(f"{file.name} is cut short ({error.__cause__}). Waiting for more.")
+                self._tails.pass_over(before, self._number_of(start))
+                if only is None:
+                    self._warn_once(inode(stat), f"{path} is cut short ({error.__cause__}).")
 
-    def _read_finished(
-        self, file: File, before: Signature, start: Position, listing: Listing
-    ) -> Iterator[Piece]:
-        inputs = self.inputs
-        if not start.offset:
-            yield from self._begin(file, start, listing)
-        yield from map(inputs.noted, read_file(inputs, file, start, alone=False))
-        has_rows = start.number in inputs.ledger.positions
-        self._tails.pass_over(before, start.number if has_rows else None)
+    def _is_history(self, file: File, start: Position) -> bool:
+        """Whether a file has been read, and is too unlikely to grow to be worth keeping open."""
+        is_read = not file.is_finished and not file.read_at(start.offset, 1)
+        is_quiet = time.time() - file.stat().st_mtime > LET_GO_SECONDS
+        return is_read and is_quiet and file.path != self._tails.newest
 
     def _begin(self, file: File, start: Position, listing: Listing) -> Iterator[Piece]:
         """Raises Moved unless `file`, whose head has been read, is new and is its feed's next."""
-        yield from self._finish_earlier(listing, file)
+        yield from self._account_for_previous(listing, file)
+        yield from self._tails.finish(listing.live)
+        self._check(listing, file)
         with closing(listing.open(file.path, self.inputs.source)) as again:
-            if self.inputs.start_of(again) != start or not self.inputs.going():
-                raise Moved  # It may be a copy in the making, which was too short to be known.
+            if self.inputs.start_of(again) != start:
+                raise Moved  # A copy in the making, which was too short to be known.
 
-    def _finish_earlier(self, listing: Listing, new: File | None = None) -> Iterator[Piece]:
-        """Read a feed's begun files to their ends, and report the latest if it is gone."""
+    def _account_for_previous(self, listing: Listing, *new: File) -> Iterator[Piece]:
+        """Find a feed's latest file under another name, or report that it is gone."""
         inputs, live, previous = self.inputs, listing.live, self._previous(listing.live)
-        if previous and not self._tails.accounts_for(previous):
-            elsewhere = Listing(live, renamed_from(live, previous.modified - LET_GO_SECONDS))
-            for path, stat in elsewhere.files.items():
-                if not (self._tails.knows(stat) or inputs.is_ours(path)):
-                    yield from self._read(path, elsewhere, only=[previous.number])
-        yield from self._tails.finish_rotated(live)
-        if live in self._tails.due:
-            raise Moved
-        listing.check(may_grow=[*self._tails.files, *([new] if new else [])])
-        if previous and not self._tails.accounts_for(previous) and inputs.going():
+        if not previous or self._tails.accounts_for(previous):
+            return
+        elsewhere = Listing(live, renamed_from(live, previous.modified - LET_GO_SECONDS))
+        for path in filterfalse(inputs.is_ours, elsewhere.files):
+            yield from self._read_if_among(path, elsewhere, [previous.number])
+        self._check(listing, *new)
+        if not self._tails.accounts_for(previous):
             self._tails.give_up(previous)
             inputs.gaps += 1
             log.warning(
@@ -161,7 +206,22 @@ class Follower:
                 "Any rows that came after that line cannot be learnt."
             )
 
+    def _check(self, listing: Listing, *new: File) -> None:
+        """Raises Moved unless all that was concluded from a listing still holds."""
+        if listing.live in self._tails.due or not self.inputs.going():
+            raise Moved
+        listing.check(may_grow=[*self._tails.files, *new])
+
     def _previous(self, live: Path) -> Position | None:
         """The position in the latest file of a feed."""
-        positions = reversed(self.inputs.ledger.positions.values())
-        return next((p for p in positions if paths.live_name(Path(p.name)) == live), None)
+        feed, positions = paths.feed_of(str(live)), reversed(self.inputs.ledger.positions.values())
+        return next((p for p in positions if paths.feed_of(p.name) == feed), None)
+
+    def _number_of(self, start: Position | None) -> int | None:
+        """A file's place in the ledger, which it has once it has given a row."""
+        return start.number if start and start.number in self.inputs.ledger.positions else None
+
+    def _warn_once(self, subject: object, problem: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            log.warning(f"{problem} Waiting for that to change.")

@@ -1,9 +1,12 @@
 """Which files a path or a glob means, and in what order."""
 
 import glob
+import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -50,12 +53,16 @@ def is_glob(pattern: str) -> bool:
     return glob.escape(pattern) != pattern and not Path(pattern).exists()
 
 
+def root_of(pattern: Path) -> Path:
+    """The folders that exist are taken as they are written, so that only the rest is a pattern."""
+    return next(folder for folder in pattern.parents if folder.is_dir())
+
+
 def matching(pattern: str, is_ours: Callable[[Path], bool]) -> list[Path]:
     """The files that `pattern` names now, less the run's own."""
     if not is_glob(pattern):
         return [Path(pattern)] if Path(pattern).exists() else []
-    # The folders that exist are taken as they are written, so that only the rest is a pattern.
-    root = next(folder for folder in Path(pattern).parents if folder.is_dir())
+    root = root_of(Path(pattern))
     names = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     paths = (root / name for name in names)
     return sorted(
@@ -66,7 +73,7 @@ def matching(pattern: str, is_ours: Callable[[Path], bool]) -> list[Path]:
 def is_in(path: Path, pattern: str) -> bool:
     """Whether `pattern` would name an absolute path, if there were such a file."""
     whole = Path(pattern).absolute()
-    root = next(folder for folder in whole.parents if folder.is_dir())
+    root = root_of(whole)
     if path == whole or not path.is_relative_to(root):
         return path == whole
     rest = str(whole.relative_to(root)).replace("**/", "*")
@@ -75,5 +82,20 @@ def is_in(path: Path, pattern: str) -> bool:
 
 def files_of_feed(live: Path) -> list[Path]:
     """Those that `live` has been rotated to, oldest first, and then itself."""
-    alike = live.parent.glob(f"{glob.escape(live.name)}*")
+    name, names = live.name, []
+    with suppress(FileNotFoundError, NotADirectoryError):
+        names = os.listdir(live.parent)  # noqa: PTH208 (A Path for each would cost ten times as much.)
+    alike = (live.with_name(other) for other in names if other.startswith(name))
     return sorted((path for path in alike if live_name(path) == live), key=natural_order)
+
+
+@lru_cache(maxsize=1 << 16)
+def spelt_out(name: str) -> Path:
+    """A file's name, the same by whatever links and dots its folder was reached."""
+    return Path(name).parent.resolve() / Path(name).name
+
+
+@lru_cache(maxsize=1 << 16)
+def feed_of(name: str) -> str:
+    """What the names of a feed's files have in common."""
+    return str(live_name(spelt_out(name)))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
+from stream_sgd.read.paths import spelt_out
 from stream_sgd.read.records import count_lines
 
 HEAD_BYTES = 16 << 20
@@ -93,7 +94,7 @@ class Ledger:
         return max(self.positions, default=-1) + 1
 
     def has_name(self, name: str) -> bool:
-        return any(position.name == name for position in self)
+        return any(spelt_out(position.name) == spelt_out(name) for position in self)
 
     def recognise(self, read_at: ReadAt) -> tuple[Position | None, list[Position]]:
         """The furthest position that a file reaches, and those of files that it is the start of."""

@@ -12,7 +12,7 @@ from stream_sgd.read import paths
 from stream_sgd.read.settings import Source
 from stream_sgd.read.streams import File
 
-COMPRESSING_SECONDS = 5.0  # A compressor that has written nothing for so long has finished.
+WRITING_SECONDS = 5.0  # What writes a file in one go has finished, if it is quiet for so long.
 
 Inode = tuple[int, int]
 Signature = tuple[int, int, int, int]
@@ -20,6 +20,10 @@ Signature = tuple[int, int, int, int]
 
 class Moved(Exception):
     """A feed's files are no longer as they were listed."""
+
+
+class NotYet(Exception):
+    """A file cannot be opened now, but may well be in a moment."""
 
 
 def inode(stat: os.stat_result) -> Inode:
@@ -46,7 +50,11 @@ class Listing:
         try:
             file = File(path, source)
         except UsageError as error:
-            raise Moved if isinstance(error.__cause__, FileNotFoundError) else error from None
+            if isinstance(error.__cause__, FileNotFoundError):
+                raise Moved from None
+            if isinstance(error.__cause__, PermissionError) or self._is_fresh(path):
+                raise NotYet(str(error)) from None
+            raise
         if not os.path.samestat(file.stat(), self.files[path]):
             file.close()
             raise Moved
@@ -54,8 +62,8 @@ class Listing:
 
     def is_being_compressed(self, path: Path) -> bool:
         """Whether a file is the compressed copy, still in the making, of another here."""
-        is_fresh = time.time() - self.files[path].st_mtime < COMPRESSING_SECONDS
-        return bool(paths.compression_of(path)) and is_fresh and path.with_suffix("") in self.files
+        has_original = paths.compression_of(path) and path.with_suffix("") in self.files
+        return bool(has_original) and self._is_fresh(path)
 
     def check(self, may_grow: list[File]) -> None:
         """Raises Moved if a name has changed hands, or a rotated file has grown, as a copy does."""
@@ -71,6 +79,9 @@ class Listing:
 
         if shape(self) != shape(Listing(self.live)):
             raise Moved
+
+    def _is_fresh(self, path: Path) -> bool:
+        return time.time() - self.files[path].st_mtime < WRITING_SECONDS
 
 
 def renamed_from(live: Path, since: float) -> list[Path]:

@@ -53,18 +53,21 @@ class Inputs:
         name = str(file.path.absolute())
         known, longer = self.ledger.recognise(file.read_at)
 
+        def is_named_as(other: Position) -> bool:
+            return paths.spelt_out(other.name) == paths.spelt_out(name)
+
         def is_rotation_of(other: Position) -> bool:
-            same_feed = paths.live_name(Path(other.name)) == paths.live_name(Path(name))
-            return same_feed and (self.source.follow or other.name != name)
+            same_feed = paths.feed_of(other.name) == paths.feed_of(name)
+            return same_feed and (self.source.follow or not is_named_as(other))
 
         for other in longer:
             # A first row alone may be shared by chance. A followed file can wait until it grows.
             is_sure = bool(other.rungs[1:] and file.read_at(other.rung_length(1) - 1, 1))
             if is_rotation_of(other) and (is_sure or self.source.follow):
                 return None  # A copy that was taken while rows were still being written.
-            if is_sure and not known and other.name != name:
+            if is_sure and not known and not is_named_as(other):
                 log.warning(f"{file.name} starts as {other.name} does. Learning it as new rows.")
-        if known and (known.name == name or self.source.follow or is_rotation_of(known)):
+        if known and (is_named_as(known) or self.source.follow or is_rotation_of(known)):
             return replace(known, name=name)
         if not known and self.ledger.has_name(name) and not (self.source.follow or self.as_new):
             raise UsageError(

@@ -27,12 +27,19 @@ class Tail:
     feed: Feed
     live: Path
     active: float
+    is_leaving: bool = False  # It has been seen to be both quiet and gone from its path.
 
     @property
     def is_at_its_path(self) -> bool:
         with suppress(FileNotFoundError):
             return os.path.samestat(self.file.path.stat(), self.file.stat())
         return False
+
+    @property
+    def has_loose_end(self) -> bool:
+        """Whether it has been rotated with half a line."""
+        is_half = self.feed.has_half_a_line
+        return is_half and (self.file.path != self.live or not self.is_at_its_path)
 
 
 class Tails:
@@ -41,7 +48,7 @@ class Tails:
         self._open: dict[Inode, Tail] = {}
         self._unchanged: dict[Signature, int | None] = {}  # Closed files, and their numbers.
         self._gone: set[int] = set()
-        self._newest: Path | None = None
+        self.newest: Path | None = None
         self.due: set[Path] = set()  # The feeds, by live name, whose files must be looked at anew.
 
     @property
@@ -71,11 +78,11 @@ class Tails:
         """Those of the source's files that may hold rows that no open file gives."""
         changed, present = [], set()
         for path in listed:
-            self._newest = path.absolute()
+            self.newest = path.absolute()
             with suppress(FileNotFoundError):
                 present.add(signature(stat := path.stat()))
                 if not self.knows(stat):
-                    changed.append(self._newest)
+                    changed.append(self.newest)
         if len(self._unchanged) > len(present) + MOST_FORGOTTEN:
             self._unchanged = {key: n for key, n in self._unchanged.items() if key in present}
         return changed
@@ -91,23 +98,25 @@ class Tails:
         for key, tail in list(self._open.items()):
             yield from self._drain(key)
             is_stale = time.monotonic() - tail.active > LET_GO_SECONDS and not tail.is_at_its_path
-            if key in self._open and is_stale:
+            if key in self._open and is_stale and tail.is_leaving:
                 self.give_up(tail.feed.position)
                 self._close(key)
+            elif is_stale:  # It may have gone only just now.
+                tail.is_leaving, tail.active = True, time.monotonic()
 
-    def finish_rotated(self, live: Path) -> Iterator[Piece]:
-        """Read a feed's open files to their ends, with time for a rotated one's half a line."""
-        for key, tail in list(self._open.items()):
-            if tail.live != live:
-                continue
-            yield from self._drain(key)
-            is_rotated = key in self._open and (tail.file.path != live or not tail.is_at_its_path)
-            while is_rotated and key in self._open and tail.feed.has_half_a_line:
-                if time.time() - tail.file.stat().st_mtime > LAST_LINE_SECONDS:
+    def finish(self, live: Path) -> Iterator[Piece]:
+        """Read a feed's open files to their ends, with time for half a line, as its next begins."""
+        deadline = time.monotonic() + LAST_LINE_SECONDS + 2 * IDLE_POLL
+        while True:
+            yield from self.poll()
+            own = [tail for tail in self._open.values() if tail.live == live]
+            for tail in own:
+                is_quiet = time.time() - tail.file.stat().st_mtime > LAST_LINE_SECONDS
+                if is_quiet and tail.has_loose_end and self._inputs.going():
                     yield self._inputs.noted(tail.feed.last_piece(provisional=False))
-                elif self._inputs.stop.wait(IDLE_POLL):
-                    return
-                yield from self._drain(key)
+            is_done = not any(tail.has_loose_end for tail in own) or time.monotonic() > deadline
+            if is_done or self._inputs.stop.wait(IDLE_POLL):
+                return
 
     def close(self) -> None:
         for file in self.files:
@@ -133,7 +142,7 @@ class Tails:
     def _is_left_behind(self, tail: Tail) -> bool:
         """Whether a file has long been quiet, while the feed has gone on to another."""
         is_quiet = time.time() - tail.file.stat().st_mtime > LET_GO_SECONDS
-        return is_quiet and (tail.file.path != self._newest or not tail.is_at_its_path)
+        return is_quiet and (tail.file.path != self.newest or not tail.is_at_its_path)
 
     def _close(self, key: Inode) -> None:
         tail = self._open.pop(key)
