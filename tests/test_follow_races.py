@@ -110,7 +110,7 @@ def test_every_row_is_read_once_and_in_order(tmp_path, monkeypatch, seed, patter
     writer = Writer(Path(tmp_path, "feed.csv"), rng)
     turns = Interleaver(writer.steps(), rng)
     for share in "LISTING_SHARE", "EAGER_LISTING_SHARE":
-        monkeypatch.setattr(f"stream_sgd.read.follow.{share}", float("inf"))
+        monkeypatch.setattr(f"stream_sgd.read.lookout.{share}", float("inf"))
     for name in "open", "pread", "stat", "fstat", "scandir", "listdir":
         monkeypatch.setattr(os, name, turns.before(getattr(os, name)))
 

@@ -14,6 +14,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from stream_sgd.read import paths
+from stream_sgd.read.lookout import Lookout
 from stream_sgd.read.pieces import Piece
 from stream_sgd.read.positions import Position
 from stream_sgd.read.rotations import Listing, Moved, NotYet, inode, renamed_from, signature
@@ -22,8 +23,6 @@ from stream_sgd.read.streams import CutShort, File, Rewritten
 from stream_sgd.read.tails import IDLE_POLL, LET_GO_SECONDS, Tails
 
 BUSY_POLL, BUSY_FOR = 0.001, 1.0  # Seconds between looks, until a feed has been quiet for so long.
-LISTING_SHARE = 0.002  # Of the time, at most, goes on listing files;
-EAGER_LISTING_SHARE = 0.02  # or this, while their folder keeps changing.
 COARSEST_TICK = 2.0  # Of file systems' clocks. Within it, a file may change and keep its time.
 
 log = logging.getLogger(__name__)
@@ -33,20 +32,19 @@ class Follower:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self._pattern = inputs, str(inputs.source.path)
         self._tails = Tails(inputs)
+        self._lookout = Lookout(inputs, self._tails)
         self._since = max((position.modified for position in inputs.ledger), default=time.time())
-        self._listed_at = self._listing_took = 0.0
-        self._folder_times: list[int] = []
         self._warned: set[object] = set()
 
     def pieces(self) -> Generator[Piece, None, None]:
         inputs, due, last_row = self.inputs, self._tails.due, time.monotonic()
         if not inputs.paths():
             log.info(f"Waiting for {self._pattern} to appear.")
-        due.update(self._feeds_left_behind())
+        due.update(self._lookout.left_behind())
         with closing(self._tails):
             while inputs.going():
                 began = time.monotonic()
-                has_listed = self._list_if_due()
+                has_listed = self._list()
                 for piece in self._look():
                     last_row = time.monotonic()
                     yield piece
@@ -55,42 +53,15 @@ class Follower:
                 is_busy = time.monotonic() - last_row < BUSY_FOR
                 inputs.stop.wait(BUSY_POLL if is_busy else IDLE_POLL)
 
-    def _feeds_left_behind(self) -> list[Path]:
-        """Those that may have been rotated or compressed out of the pattern while stopped."""
-        latest = self.inputs.ledger.latest
-        found = (
-            [Path(latest.name), *paths.matching(f"{self._pattern}*", self.inputs.is_ours)]
-            if latest
-            else []
-        )
-        lives = (paths.live_name(path.absolute()) for path in found)
-        return [live for live in lives if paths.is_in(live, self._pattern)]
-
-    def _list_if_due(self) -> bool:
-        """Note the feeds in which a file has changed: seldom, unless a folder has changed."""
-        began, inputs = time.monotonic(), self.inputs
-        share = self._listing_took / max(began - self._listed_at, 1e-9)
-        if share > EAGER_LISTING_SHARE:
-            return False
+    def _list(self) -> bool:
+        """Whether it was time to list the files, and that went well."""
         try:
-            folders = (
-                paths.root_of(Path(self._pattern).absolute()),
-                (self._tails.newest or Path()).parent,
-            )
-            times = [folder.stat().st_mtime_ns for folder in folders if folder.is_dir()]
-            if share > LISTING_SHARE and times == self._folder_times:
-                return False
-            for path in self._tails.changed(inputs.paths()):
-                if not (
-                    path.is_symlink() and paths.is_in(path.parent / path.readlink(), self._pattern)
-                ):
-                    self._tails.due.add(paths.live_name(path))
+            changed = self._lookout.changed()
         except PermissionError as error:
             self._warn_once(self._pattern, f"Cannot list {self._pattern}: {error.strerror}.")
             return False
-        self._folder_times, self._listed_at = times, began
-        self._listing_took = time.monotonic() - began
-        return True
+        self._tails.due.update(changed or ())
+        return changed is not None
 
     def _look(self) -> Iterator[Piece]:
         """The open files' new rows, and then those of each feed in which a file has changed."""
@@ -118,6 +89,8 @@ class Follower:
         for path, stat in listing.files.items():
             if not self.inputs.going():
                 return
+            if path.is_symlink() and paths.is_in(path.parent / path.readlink(), self._pattern):
+                continue  # The file has its turn under its own name.
             is_named = paths.is_in(path, self._pattern)
             is_earlier = is_fed and (paths.is_rotated(path) or live not in listing.files)
             is_archived = paths.compression_of(path) and stat.st_mtime < since - LET_GO_SECONDS
