@@ -6,6 +6,7 @@ import unicodedata
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -124,7 +125,12 @@ def to_moment(value: Any) -> datetime | None:
 
 def label_key(label: Any) -> Decimal | str:
     """What labels are matched by: 1, 1.0, "+1" and True are one label, as are Good and "good."."""
-    word = name_key(label)
+    return _label_key(str(label))
+
+
+@lru_cache(maxsize=1 << 12)
+def _label_key(text: str) -> Decimal | str:
+    word = name_key(text)
     word = word.rstrip(".,;:!").strip("'\" ") or word
     if word in TRUTH_VALUES:
         return Decimal(TRUTH_VALUES[word])

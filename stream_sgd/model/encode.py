@@ -59,7 +59,10 @@ class Encoder:
         self._set_columns(columns)
 
     def prepare(self, table: arrow.Table, kinds: Mapping[str, Kind], rows: int) -> Prepared:
-        return prepare(self.columns, table, kinds, rows)
+        prepared = prepare(self.columns, table, kinds, rows)
+        if len(prepared.cells.words):
+            self.vocabulary.look_ahead(prepared.cells)
+        return prepared
 
     def encode(
         self,

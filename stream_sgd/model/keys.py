@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_sgd.compiled import compiled, inlined
 from stream_sgd.machine import eight_bytes, unsigned
-from stream_sgd.values import Bytes, Floats, Integers, Keys
+from stream_sgd.values import Bounds, Bytes, Floats, Integers, Keys
 
 PADDING = 8
 AHEAD = 48  # A key's place in the vocabulary is fetched so many cells before it is needed.
@@ -27,6 +27,7 @@ class Cells(NamedTuple):
     spans: Integers  # For fields with any number of cells in a row: where each row's begin.
     values: Floats  # By cell, for sparse numbers. If empty, all are 1.
     keys: Keys  # Each cell's, and room for AHEAD more.
+    words: Bounds  # Each cell's, if they have been looked up ahead; else empty.
 
 
 class RowCells:
@@ -44,6 +45,7 @@ class RowCells:
             np.zeros((fields, 2), np.int64),
             np.zeros(0),
             np.zeros(room + AHEAD, np.uint64),
+            np.zeros(0, np.int32),
         )
         self._text, self._bounds = (
             self._cells.text.data,

@@ -40,6 +40,7 @@ FIELD = np.dtype(
 NAMED, LIMIT, OVERFLOWED, ROWS, FIRST_SLOT, SPARSE, ROOM_WANTED = range(7)
 
 BUCKET = 8
+NOT_YET, NEVER = -1, -2  # What a look ahead finds for a key that has no word.
 
 _NONE, _ONE = np.uint64(0), np.uint64(1)
 _KEYS = Path(__file__).with_name("keys.py")
@@ -47,7 +48,7 @@ _KEYS = Path(__file__).with_name("keys.py")
 
 class Store(NamedTuple):
     table: Keys  # By bucket, which is a cache line: BUCKET keys, with 0 for none.
-    words: Bounds  # Laid out like `table`: each key's place in `keys`.
+    words: Bounds  # Laid out like `table`: each key's place in `keys`, from 1.
     keys: Keys
     names: Bytes
     name_bounds: Integers
@@ -85,10 +86,24 @@ def look_up(store: Store, key: Any) -> int:
     while True:
         found = words_equal(store.table, (bucket, 0), key)
         if found:
-            return int(store.words[bucket, unsigned(lowest_bit(found))])
+            return int(store.words[bucket, unsigned(lowest_bit(found))]) - 1
         if not store.table[bucket, BUCKET - 1]:
             return -1
         bucket = bucket_of(store, bucket + _ONE)
+
+
+@compiled(calls_into=[_KEYS])
+def look_ahead(store: Store, cells: Cells, is_full: bool) -> None:
+    """Look each cell up, while another thread may be adding words.
+
+    A word never changes, and one that is half entered reads as none, to be looked for again.
+    """
+    for cell in range(len(cells.words)):
+        soon = bucket_of(store, cells.keys[cell + AHEAD])
+        prefetch(store.table, (soon, 0))
+        prefetch(store.words, (soon, 0))
+        word = look_up(store, cells.keys[cell])
+        cells.words[cell] = NEVER if word < 0 and is_full else word
 
 
 @inlined
@@ -97,7 +112,7 @@ def enter(store: Store, word: int) -> None:
     while store.table[bucket, BUCKET - 1]:
         bucket = bucket_of(store, bucket + _ONE)
     place = bucket, lowest_bit(words_equal(store.table, (bucket, 0), _NONE))
-    store.table[place], store.words[place] = store.keys[word], word
+    store.table[place], store.words[place] = store.keys[word], word + 1
 
 
 @compiled()
@@ -174,10 +189,9 @@ def word_of_cell(
     store: Store, plan: Fields, f: int, cells: Cells, cell: int, learning: bool
 ) -> int:
     field, key = plan.fields[f], cells.keys[unsigned(cell)]
-    soon = bucket_of(store, cells.keys[unsigned(cell + AHEAD)])
-    prefetch(store.table, (soon, 0))
-    prefetch(store.words, (soon, 0))
-    word = look_up(store, key)
+    word = int(cells.words[unsigned(cell)]) if len(cells.words) else NOT_YET
+    if word == NOT_YET:
+        word = look_up(store, key)
     if word >= 0:
         return word
     if is_gap(cells, cell):

@@ -127,4 +127,5 @@ def _join(fields: list[Source], values: Floats, rows: int) -> Cells:
         np.array(spans, np.int64).reshape(-1, rows + 1),
         np.append(np.ones(cell - len(values)), values) if 0 < len(values) < cell else values,
         np.empty(len(bounds) + AHEAD, np.uint64),
+        np.empty(cell, np.int32),
     )

@@ -77,7 +77,7 @@ class Vocabulary:
         self._find: Callable[..., int] | None = None
         self.fields: list[Field] = []
         self.plan = Fields(np.zeros(0, compiled.FIELD), no_names[0], np.zeros((0, 2), np.int64))
-        self._longest_name = 0
+        self._longest_name, self._is_full = 0, False
 
     @property
     def named(self) -> int:
@@ -113,6 +113,11 @@ class Vocabulary:
         """Say how many rows the model has learnt, and where its words' slots now begin."""
         self.store.sizes[ROWS], self.store.sizes[FIRST_SLOT] = rows, first_slot
 
+    def look_ahead(self, cells: Cells) -> None:
+        """Fill in the words that `cells` have so far. Any thread may call this."""
+        is_full = self._is_full  # Before the store, which is then the last one.
+        compiled.look_ahead(self.store, cells, is_full)
+
     def find(
         self,
         cells: Cells,
@@ -128,6 +133,7 @@ class Vocabulary:
             self._find = self._find or specialised(compiled.find_marks, *arguments, offsets, marks)
             row = self._find(*arguments, offsets, marks)
             if row == len(learnt):
+                self._is_full = self.named == self.limit
                 return marks
             wanted = int(self.store.sizes[ROOM_WANTED])
             if wanted > MOST_MARKS_IN_A_ROW:
@@ -208,7 +214,7 @@ class Vocabulary:
         }
         self.store = self.store._replace(**arrays)
         self.store.sizes[[NAMED, OVERFLOWED]] = len(saved["keys"]), saved["overflowed"]
-        self._novel = dict(saved["novel"])
+        self._novel, self._is_full = dict(saved["novel"]), False
         self._index()
 
     def _note_novelty(self) -> None:

@@ -1,10 +1,9 @@
 """Numbers as people write them: decimal commas, thousands separators, a unit."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +12,9 @@ import pyarrow.compute as pc
 from stream_sgd import arrow
 from stream_sgd.compiled import compiled, inlined
 from stream_sgd.errors import UsageError, quoted
-from stream_sgd.machine import COPIED, unsigned
+from stream_sgd.read import floats
 from stream_sgd.read.settings import Source
 from stream_sgd.read.trimming import trimmed
-from stream_sgd.spans import SPANS, copy_span
 from stream_sgd.values import (
     LARGEST_NUMBER,
     NUMBER_PATTERN,
@@ -25,7 +23,6 @@ from stream_sgd.values import (
     Bytes,
     Flags,
     Floats,
-    Integers,
     to_number,
 )
 
@@ -155,12 +152,12 @@ def _in_range(column: arrow.Array) -> bool:
 
 def checked(column: arrow.Array) -> arrow.Array:
     """Typed numbers as floats; or, if any is NaN or out of range, as text for `parse` to judge."""
-    floats = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
-    if not _in_range(floats):
-        floats = arrow.blank_out(floats, pc.is_nan(floats))
-        if (np.abs(arrow.to_floats(floats)) > LARGEST_NUMBER).any():
-            return floats.cast(pa.string())
-    return floats
+    cells = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
+    if not _in_range(cells):
+        cells = arrow.blank_out(cells, pc.is_nan(cells))
+        if (np.abs(arrow.to_floats(cells)) > LARGEST_NUMBER).any():
+            return cells.cast(pa.string())
+    return cells
 
 
 def parse(
@@ -171,7 +168,7 @@ def parse(
     pyarrow takes at once all that look plain. The few that are left are looked at closely.
     """
     column = arrow.without_nulls(column)
-    found = None if unit else _parse_at_once(_ungrouped(column, style), style)
+    found = None if unit else floats.parse(_ungrouped(column, style), style.decimal)
     if found is None:
         return _parse_closely(trimmed(column, gaps), style, unit)
     values, left = found
@@ -180,30 +177,6 @@ def parse(
     odd = trimmed(column.take(arrow.from_numpy(left)), gaps)
     values[left], faults = _parse_closely(odd, style, unit)
     return values, {int(left[place]): fault for place, fault in faults.items()}
-
-
-def _parse_at_once(column: arrow.Array, style: Style) -> tuple[Floats, Integers] | None:
-    """The values, and the places of the cells that are left. None if one only looked plain.
-
-    pyarrow gets no signs: it takes half as long again when it cannot foretell them.
-    """
-    text, bounds = arrow.to_bytes(column)
-    sizes, signs = (
-        np.empty(len(text) + len(column) + COPIED, np.uint8),
-        np.empty(len(column), np.int8),
-    )
-    size_bounds = np.empty_like(bounds)
-    _split_signs(text, bounds, sizes, size_bounds, signs)
-    try:
-        floats = arrow.from_bytes(_with_points(sizes[: size_bounds[-1]], style), size_bounds).cast(
-            pa.float64()
-        )
-    except pa.ArrowInvalid:
-        return None
-    values = arrow.to_floats(floats)
-    if _put_signs_back(values, signs, bounds):
-        return values, np.flatnonzero(np.isnan(values) & (np.diff(bounds) > 0))
-    return values, np.zeros(0, np.int64)
 
 
 def _ungrouped(column: arrow.Array, style: Style) -> arrow.Array:
@@ -221,13 +194,6 @@ def _ungrouped(column: arrow.Array, style: Style) -> arrow.Array:
     return arrow.mended(column, np.any(marked, axis=0), ungroup)
 
 
-def _with_points(text: Bytes, style: Style) -> Bytes:
-    if style.decimal == ".":
-        return text
-    swapped: Bytes = text ^ ((text == _COMMA) | (text == _POINT)) * np.uint8(_COMMA ^ _POINT)
-    return swapped
-
-
 def _parse_closely(column: arrow.Array, style: Style, unit: str) -> tuple[Floats, dict[int, str]]:
     written = column
     if unit:
@@ -235,7 +201,7 @@ def _parse_closely(column: arrow.Array, style: Style, unit: str) -> tuple[Floats
             pc.replace_substring(column, unit, "", max_replacements=1)
         )
     data, bounds = arrow.to_bytes(_ungrouped(written, style))
-    text = arrow.from_bytes(_with_points(data, style), bounds)
+    text = arrow.from_bytes(floats.with_points(data, style.decimal), bounds)
     plain = _plain_cells(text)
     values = arrow.to_floats(arrow.blank_out(text, arrow.from_numpy(~plain)))
 
@@ -266,40 +232,6 @@ def _plain_cells(column: arrow.Array) -> Flags:
     return plain
 
 
-@compiled(calls_into=SPANS)
-def _split_signs(
-    text: Bytes, bounds: Bounds, sizes: Bytes, size_bounds: Bounds, signs: Any
-) -> None:
-    """A cell that does not start and end as a plain number does gets the size 0 and the sign 0."""
-    written = size_bounds[0] = start = 0
-    for cell in range(len(signs)):
-        stop, sign = int(bounds[cell + 1]), 0
-        if start < stop and _is_digit(text[unsigned(stop - 1)]):
-            is_negative = text[unsigned(start)] == _MINUS
-            start += is_negative | (text[unsigned(start)] == _PLUS)
-            if np.uint8(text[unsigned(start)] - _POINT) <= _NINE - _POINT:
-                sign, written = 1 - 2 * is_negative, copy_span(text, start, stop, sizes, written)
-        if not sign:
-            sizes[unsigned(written)], written = _ZERO, written + 1
-        signs[cell], size_bounds[cell + 1], start = sign, written, stop
-
-
-@compiled()
-def _put_signs_back(values: Floats, signs: Any, bounds: Bounds) -> int:
-    """What has no sign, or is too large, becomes NaN. Counts those of them that are not empty."""
-    left = 0
-    for cell in range(len(values)):
-        is_known = (signs[cell] != 0) & (values[cell] <= LARGEST_NUMBER)
-        values[cell] = values[cell] * signs[cell] if is_known else math.nan
-        left += (not is_known) & (bounds[cell] < bounds[cell + 1])
-    return left
-
-
-@inlined
-def _is_digit(byte: int) -> bool:
-    return bool(np.uint8(byte - _ZERO) <= _NINE - _ZERO)
-
-
 @compiled()
 def _mark_plain(text: Bytes, bounds: Bounds, plain: Flags) -> None:
     """Whether each cell fits NUMBER_PATTERN; a regular expression takes ten times as long."""
@@ -325,6 +257,6 @@ def _past_sign(text: Bytes, at: int, stop: int) -> int:
 
 @inlined
 def _past_digits(text: Bytes, at: int, stop: int) -> int:
-    while at < stop and _is_digit(text[at]):
+    while at < stop and _ZERO <= text[at] <= _NINE:
         at += 1
     return at

@@ -45,6 +45,7 @@ _NOT_TEXT = {
     (b"PAR1", b"PK\x03\x04"): "is Parquet or a workbook, which must be a plain file on disk.",
 }
 _LINE_END = re.compile(rb"\r\n?|\n")
+_imported = cache(import_module)
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class Piece:
 
 def reader_of(layout: Layout) -> ModuleType:
     """The module with a text format's `read_head` and `parse`."""
-    return import_module(f"stream_sgd.read.{layout.format.replace('excel', 'csv')}")
+    return _imported(f"stream_sgd.read.{layout.format.replace('excel', 'csv')}")
 
 
 class Feed:
