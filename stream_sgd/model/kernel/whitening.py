@@ -35,19 +35,24 @@ def whiten(scaler: Floats, s: Learner, row: Floats, rows: float) -> None:
         s.invert_at = rows + min(1.0 + rows // 8.0, LONGEST_WAIT)
     for rank in range(ranked):
         row[BY_RANK, rank] = row[STANDARD, s.ranked_columns[rank]]
-    for k in range(0, ranked, WIDTH):
-        a = b = c = d = lanes(0.0)  # Four sums shorten the wait. Rows past `ranked` are 0.
-        for four in range((ranked + 3) >> 2):
-            i = 4 * four
-            a = multiply_add(load(s.inverse, (i, k)), row[BY_RANK, unsigned(i)], a)
-            b = multiply_add(load(s.inverse, (i + 1, k)), row[BY_RANK, unsigned(i + 1)], b)
-            c = multiply_add(load(s.inverse, (i + 2, k)), row[BY_RANK, unsigned(i + 2)], c)
-            d = multiply_add(load(s.inverse, (i + 3, k)), row[BY_RANK, unsigned(i + 3)], d)
-        store(row, (WHITENED, k), (a + b) + (c + d))
+    multiply(s.inverse, row, ranked)
     for rank in range(ranked):
         row[SHAPED, s.ranked_columns[rank]] = row[WHITENED, rank]
     if rows <= SAMPLE_ALL_UNTIL or int(rows) % SAMPLE_EVERY == 0:
         sample(s, row, ranked)
+
+
+@inlined
+def multiply(matrix: Floats, row: Floats, size: int) -> None:
+    """WHITENED = matrix·BY_RANK, by four of its rows at a time. Those past `size` are 0."""
+    for four in range((size + 3) >> 2):
+        i = 4 * four
+        a, b = row[BY_RANK, unsigned(i)], row[BY_RANK, unsigned(i + 1)]
+        c, d = row[BY_RANK, unsigned(i + 2)], row[BY_RANK, unsigned(i + 3)]
+        for k in range(0, size, WIDTH):
+            ab = multiply_add(load(matrix, (i, k)), a, load(matrix, (i + 1, k)) * b)
+            cd = multiply_add(load(matrix, (i + 2, k)), c, load(matrix, (i + 3, k)) * d)
+            store(row, (WHITENED, k), (ab + cd) + (load(row, (WHITENED, k)) if i else lanes(0.0)))
 
 
 @inlined
