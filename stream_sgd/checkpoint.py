@@ -60,7 +60,13 @@ def write(path: Path, tree: Tree) -> None:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document, default=_plain))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                _write_array(member, np.asarray(array, order="C"))
+
+
+def _write_array(file: IO[bytes], array: np.ndarray) -> None:
+    """As `np.save`, which would copy the array on its way into a zip."""
+    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+    file.write(array.reshape(-1).view(np.uint8).data)
 
 
 def read(path: Path) -> Tree:

@@ -1,6 +1,7 @@
 """Late labels: an unlabelled row waits, with its prediction, until a label with its id comes."""
 
 import json
+from array import array
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -103,8 +104,10 @@ class Waiting:
         shapes = {
             shape: number for number, shape in enumerate(dict.fromkeys(row.shape for row in held))
         }
-        packed = b"".join(row.numbers + row.guess for row in held)
-        sizes = [(shapes[row.shape], len(row.numbers), len(row.guess)) for row in held]
+        packed, sizes = bytearray(), array("i")  # Grown in place: a list of parts would double it.
+        for row in held:
+            packed += row.numbers + row.guess
+            sizes.extend((shapes[row.shape], len(row.numbers), len(row.guess)))
         text = json.dumps([list(self._rows), [row.words for row in held]])
         return {
             "given_up": self.given_up,

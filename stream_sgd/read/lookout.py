@@ -18,7 +18,7 @@ class Lookout:
     def __init__(self, inputs: Inputs, tails: Tails) -> None:
         self._inputs, self._tails, self._pattern = inputs, tails, str(inputs.source.path)
         self._listed_at = self._listing_took = 0.0
-        self._folder_times: list[int] = []
+        self._folders: dict[Path, int | None] = {}  # With their times, as they were last listed.
 
     def left_behind(self) -> list[Path]:
         """The feeds that may have been rotated or compressed out of the pattern while stopped."""
@@ -34,15 +34,19 @@ class Lookout:
         share = self._listing_took / max(began - self._listed_at, 1e-9)
         if share > EAGER_LISTING_SHARE:
             return None
-        root, newest = paths.root_of(Path(self._pattern).absolute()), self._tails.newest
-        times = []
-        with suppress(FileNotFoundError):
-            times = [
-                folder.stat().st_mtime_ns for folder in (root, newest.parent if newest else root)
-            ]
-        if share > LISTING_SHARE and times == self._folder_times:
+        if share > LISTING_SHARE and all(_modified(f) == then for f, then in self._folders.items()):
             return None
+        root, newest = paths.root_of(Path(self._pattern).absolute()), self._tails.newest
+        folders = {
+            folder: _modified(folder) for folder in {root, newest.parent if newest else root}
+        }
         changed = self._tails.changed(self._inputs.paths())
-        self._folder_times, self._listed_at = times, began
+        self._folders, self._listed_at = folders, began
         self._listing_took = time.monotonic() - began
         return list(map(paths.live_name, changed))
+
+
+def _modified(folder: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return folder.stat().st_mtime_ns
+    return None

@@ -14,7 +14,7 @@ from stream_sgd.read.rotations import Inode, Signature, inode, signature
 from stream_sgd.read.sources import Inputs
 from stream_sgd.read.streams import File, Rewritten
 
-IDLE_POLL = 0.05  # Seconds between looks at a quiet feed.
+IDLE_POLL = 0.1  # Seconds between looks at a quiet feed.
 MOST_OPEN = 16
 MOST_FORGOTTEN = 1_000  # Files that are remembered as unchanged, though no longer listed.
 LAST_LINE_SECONDS = 5.0  # How long a rotated file's writer gets to finish its line.
