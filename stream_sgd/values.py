@@ -48,6 +48,12 @@ class Text(str):
     __slots__ = ()
 
 
+class Category(str):
+    """A string that is a category, though it may look like a date."""
+
+    __slots__ = ()
+
+
 def is_missing(value: Any) -> bool:
     """None, NaN, pandas' NA and NaT, or blank text."""
     if isinstance(value, str):

@@ -239,3 +239,11 @@ def test_it_does_not_matter_when_a_block_brings_in_the_only_number(project, bloc
     for size in 3_000, 1_000_000:
         block_bytes(size)
         assert learnt_bits(project.learnt(frame, features=features).model) == learnt_bits(model)
+
+
+def test_a_category_that_looks_like_a_date_stays_one_in_a_loop_of_ones_own(project):
+    run = project.learnt(linear_stream(100).assign(note=["2020-01-01", "a", "b", None] * 25))
+    model = SGDRegressor()
+    for x, y in read_rows(run.data, "y"):
+        model.learn_one(x, y)
+    assert learnt_bits(model) == learnt_bits(run.model)

@@ -16,12 +16,13 @@ from stream_sgd.model.kernel.state import DIVERGED, MARK_FIELDS, NUMBERS, SLOT
 from stream_sgd.model.keys import RowCells
 from stream_sgd.model.kinds import cells_of_value, kind_of_value
 from stream_sgd.model.tables import sparse_order
-from stream_sgd.values import LARGEST_NUMBER, Floats, is_missing, name_key, to_number
+from stream_sgd.values import LARGEST_NUMBER, Category, Floats, is_missing, name_key, to_number
 
 MOST_PLANS = 1_000
 ANNOUNCE_EVERY = 256
 NAN = float("nan")
 _LEARNT = {False: np.array([False]), True: np.array([True])}
+_REMEMBERED = str, Category, int, type(None)  # The shortcut knows the slots of such values.
 _ABSENT = object()  # A key that no dict has.
 
 Step = Callable[[Mapping[Any, Any], float, float], float]
@@ -183,7 +184,7 @@ class DictStepper:
             shared = memory.first_word_slot + self._encoder.vocabulary.limit
             found = row[SLOT, memory.numbers : memory.numbers + marks].tolist()
             for slots, key, slot in zip(self._slots, plan.marked, found, strict=True):
-                if slot < shared and type(value := x.get(key)) in (str, int, type(None)):
+                if slot < shared and type(value := x.get(key)) in _REMEMBERED:
                     slots[value] = slot
         current = self._shortcut_for
         if current is None or current[0] is not plan or current[1] is not row:

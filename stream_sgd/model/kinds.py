@@ -21,6 +21,7 @@ from stream_sgd.model import words
 from stream_sgd.values import (
     Bounds,
     Bytes,
+    Category,
     Flags,
     Floats,
     Integers,
@@ -60,8 +61,8 @@ def parts_of(kind: Kind) -> list[str]:
 def kind_of_value(value: Any) -> Kind:
     if isinstance(value, Number | np.bool_):
         return "numeric"
-    if isinstance(value, Text):
-        return "text"
+    if isinstance(value, Text | Category):
+        return "text" if isinstance(value, Text) else "categorical"
     is_date = (
         is_iso_date(value) if isinstance(value, str) else isinstance(value, date | np.datetime64)
     )

@@ -17,7 +17,7 @@ from stream_sgd.read.guard import Guard
 from stream_sgd.read.reader import Reader
 from stream_sgd.read.settings import Roles, Source
 from stream_sgd.read.sources import Inputs
-from stream_sgd.values import Task, Text
+from stream_sgd.values import Category, Task, Text
 
 DICTS_AT_ONCE = 1_024
 
@@ -92,7 +92,9 @@ def _values(column: arrow.Array, kind: Kind) -> list[Any]:
     values: list[Any] = column.to_pylist()
     if not pa.types.is_string(column.type):
         return values
-    return [(Text(value) if kind == "text" else value) if value else None for value in values]
+    if kind == "text":
+        return [Text(value) if value else None for value in values]
+    return [Category(value) if value[4:5] == "-" else value or None for value in values]
 
 
 def _targets(block: Block, part: slice) -> Iterator[Any]:
