@@ -118,6 +118,5 @@ def lowest_bit(_: Any, word: Any) -> Any:
 @primitive
 def unsigned(_: Any, index: Any) -> Any:
     """`unsigned(index)`: the same index, which numba then does not check for being negative."""
-    return types.uint64(
-        types.uint64 if index == types.uint64 else types.int64
-    ), lambda c, builder, s, arguments: arguments[0]
+    given = types.uint64 if index == types.uint64 else types.int64
+    return types.uint64(given), lambda c, builder, s, arguments: arguments[0]

@@ -26,7 +26,7 @@ class Cells(NamedTuple):
     places: Integers  # By field: its first cell and the step to the next row's; or a span, and 0.
     spans: Integers  # For fields with any number of cells in a row: where each row's begin.
     values: Floats  # By cell, for sparse numbers. If empty, all are 1.
-    keys: Keys  # Each cell's, and room for AHEAD more.
+    keys: Keys  # Each cell's; and AHEAD more, if they are to be looked up ahead.
     words: Bounds  # Each cell's, if they have been looked up ahead; else empty.
 
 
@@ -44,7 +44,7 @@ class RowCells:
             np.column_stack([np.arange(fields), np.zeros(fields, np.int64)]),
             np.zeros((fields, 2), np.int64),
             np.zeros(0),
-            np.zeros(room + AHEAD, np.uint64),
+            np.zeros(room, np.uint64),
             np.zeros(0, np.int32),
         )
         self._text, self._bounds = (

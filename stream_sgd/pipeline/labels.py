@@ -55,11 +55,11 @@ class Waiting:
         if not self.expects_labels:
             is_label &= np.logical_or.accumulate(is_unlabelled)
             self.expects_labels = bool(is_unlabelled.any())
-        lessons = Lessons(block.targets.copy(), block.weights.copy(), block.labels)
         events = np.flatnonzero(is_label | is_unlabelled).tolist()
         if block.ids is None or not (events and (most or is_label.any())):
             return block, process(model, block), is_label & False
 
+        lessons = Lessons(block.targets.copy(), block.weights.copy(), block.labels)
         ids, bad = block.ids.to_pylist(), dict(block.bad)
         arrivals = dict(
             zip(np.flatnonzero(is_unlabelled).tolist(), _pack(block, is_unlabelled), strict=True)
@@ -89,7 +89,7 @@ class Waiting:
         table, kinds = _with_rows_put_in(
             block, {row: held for row, (held, _) in joined.items()}, lessons
         )
-        scored = model.process(table, kinds, lessons)
+        scored = model.process(table, kinds, lessons, prepared=None if joined else block.prepared)
         guesses = np.column_stack([scored.predictions, scored.scores])
         for name, row in arrived_at.items():
             self._rows[name] = Held(*arrivals[row][:3], _known(guesses[row]))

@@ -98,14 +98,16 @@ def _by_parts(column: arrow.Array, day_first: bool) -> Floats:
 
 @lru_cache(maxsize=1 << 14)
 def _seconds(text: str, day_first: bool) -> float:
-    moment = read(text, day_first)
-    return (moment - _EPOCH) // _SECOND if moment else math.nan
+    return _since_1970(read(text, day_first))
 
 
 def _seconds_of_any(text: str, day_first: bool) -> float:
     """NaN if it is missing, and infinity if it is no date."""
     try:
-        moment = read(text, day_first) or to_moment(text)
+        return _since_1970(read(text, day_first) or to_moment(text))
     except ValueError:
         return math.inf
+
+
+def _since_1970(moment: datetime | None) -> float:
     return (moment - _EPOCH) // _SECOND if moment else math.nan

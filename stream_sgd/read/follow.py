@@ -149,9 +149,9 @@ class Follower:
 
     def _is_history(self, file: File, start: Position) -> bool:
         """Whether a file has been read, and is too unlikely to grow to be worth keeping open."""
-        is_read = not file.is_finished and not file.read_at(start.offset, 1)
-        is_quiet = time.time() - file.stat().st_mtime > LET_GO_SECONDS
-        return is_read and is_quiet and file.path != self._tails.newest
+        if file.is_finished or file.path == self._tails.newest:
+            return False
+        return file.is_quiet_for(LET_GO_SECONDS) and not file.read_at(start.offset, 1)
 
     def _begin(self, file: File, start: Position, listing: Listing) -> Iterator[Piece]:
         """Raises Moved unless `file`, whose head has been read, is new and is its feed's next."""

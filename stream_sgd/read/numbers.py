@@ -129,13 +129,13 @@ def settle_style(
 
 def refuse_lone_points(columns: Mapping[str, arrow.Array], file: str) -> None:
     """Raise if there are numbers with a point, and in each it could just as well mark thousands."""
-    example = None
+    example, grouped = None, re.compile(Style(",", ".").grouped)
     for name, cells in columns.items():
         pointed = pc.utf8_trim_whitespace(cells.filter(pc.match_substring(cells, ".")))
-        for text in pointed.to_pylist():
-            if not re.match(Style(",", ".").grouped, split_unit(text)[0]):
+        for text, _ in map(split_unit, pointed.to_pylist()):
+            if not grouped.match(text):
                 return
-            example = example or (name, split_unit(text)[0])
+            example = example or (name, text)
     if example:
         name, text = example
         raise UsageError(

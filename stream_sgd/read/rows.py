@@ -94,6 +94,7 @@ def _values(column: arrow.Array, kind: Kind) -> list[Any]:
         return values
     if kind == "text":
         return [Text(value) if value else None for value in values]
+    # A model would take a plain string that starts like 2025-01-31 for a date.
     return [Category(value) if value[4:5] == "-" else value or None for value in values]
 
 

@@ -7,6 +7,7 @@ import os
 import select
 import stat
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -126,6 +127,9 @@ class File:
 
     def stat(self) -> os.stat_result:
         return os.fstat(self._descriptor)
+
+    def is_quiet_for(self, seconds: float) -> bool:
+        return time.time() - self.stat().st_mtime > seconds
 
     def read(self, size: int) -> bytes:
         """The next bytes, about `size` of them; none at the end, as it stands now."""

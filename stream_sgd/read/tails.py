@@ -111,7 +111,7 @@ class Tails:
             yield from self.poll()
             own = [tail for tail in self._open.values() if tail.live == live]
             for tail in own:
-                is_quiet = time.time() - tail.file.stat().st_mtime > LAST_LINE_SECONDS
+                is_quiet = tail.file.is_quiet_for(LAST_LINE_SECONDS)
                 if is_quiet and tail.has_loose_end and self._inputs.going():
                     yield self._inputs.noted(tail.feed.last_piece(provisional=False))
             is_done = not any(tail.has_loose_end for tail in own) or time.monotonic() > deadline
@@ -141,7 +141,7 @@ class Tails:
 
     def _is_left_behind(self, tail: Tail) -> bool:
         """Whether a file has long been quiet, while the feed has gone on to another."""
-        is_quiet = time.time() - tail.file.stat().st_mtime > LET_GO_SECONDS
+        is_quiet = tail.file.is_quiet_for(LET_GO_SECONDS)
         return is_quiet and (tail.file.path != self.newest or not tail.is_at_its_path)
 
     def _close(self, key: Inode) -> None:
