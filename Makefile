@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench quality soak
+.PHONY: run test test-bounds lint bench quality tune soak
 
 run: .venv/.has-main
 	$(BIN)/stream-sgd run pipelines/bankloan.yaml
 
 test: .venv/.has-dev
 	$(BIN)/pytest -n auto --dist loadgroup
+
+# Compiled code checks no bounds. This runs the tests that reach most of it, with the checks on.
+test-bounds: .venv/.has-dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n auto tests/test_invariant.py tests/model tests/data \
+		tests/read/test_records.py tests/read/test_formats.py tests/pipeline/test_training.py
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .
@@ -23,6 +28,9 @@ bench: .venv/.has-bench
 # STREAMS is a folder of CSV files with a column `target`. By default: those that packages ship.
 quality: .venv/.has-bench
 	$(BIN)/python -m benchmarks.quality $(STREAMS)
+
+tune: .venv/.has-bench
+	$(BIN)/python -m benchmarks.tune $(STREAMS)
 
 soak: .venv/.has-main
 	$(BIN)/python -m benchmarks.soak

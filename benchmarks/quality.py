@@ -137,7 +137,7 @@ def report(title, paths):
         )
     lines, ratios = [], []
     for path, peers, metrics in results:
-        ours = metrics["rmse"] ** 2 if "rmse" in metrics else metrics["log_loss"]
+        ours = streams.loss_of(metrics)
         default, best = min(peers[name] for name in DEFAULTS), min(peers, key=peers.get)
         ratios.append((ours / default, ours / peers[best]))
         accuracy = f"{metrics['accuracy']:.4f}" if "accuracy" in metrics else ""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.harness import DATA, PYTHON, STREAM_SGD, Command, print_table, race, run_once
+from benchmarks.streams import loss_of
 from benchmarks.tables import Table
 
 ROOT = Path(__file__).parents[1]
@@ -33,8 +34,7 @@ class Case:
 
 def our_loss(text):
     summary = json.loads(text.splitlines()[-1])
-    metrics = summary.get("holdout") or summary["metrics"]
-    return metrics["rmse"] ** 2 if "rmse" in metrics else metrics["log_loss"]
+    return loss_of(summary.get("holdout") or summary["metrics"])
 
 
 def ours(table, form="csv", *settings, piped=0):

@@ -52,3 +52,8 @@ def task_of(path: Path) -> str:
     is_classes = target.dtype.kind not in "if" or len(counts) <= 2
     is_balanced = len(counts) <= 20 and counts.max() < 2 * counts.min()
     return "classification" if is_classes or is_balanced else "regression"
+
+
+def loss_of(metrics: dict) -> float:
+    """The mean squared error, or the log loss, in a summary's metrics."""
+    return metrics["rmse"] ** 2 if "rmse" in metrics else metrics["log_loss"]

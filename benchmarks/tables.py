@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from benchmarks.harness import DATA
-from stream_sgd import arrow
+from stream_sgd.data import arrow
 
 SCALE = float(os.environ.get("SCALE", "1"))  # Below 1 for a quick look, with fewer rows.
 CELLS_AT_ONCE = 2_000_000

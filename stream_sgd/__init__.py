@@ -6,38 +6,27 @@ from typing import TYPE_CHECKING, Any
 from stream_sgd.errors import DivergedError, StreamSGDError, UsageError
 
 if TYPE_CHECKING:
-    from stream_sgd.model.metrics import R2, Accuracy
-    from stream_sgd.model.sgd import SGDClassifier, SGDRegressor
-    from stream_sgd.pipeline.folder import load
-    from stream_sgd.pipeline.runner import run
-    from stream_sgd.read.rows import read_rows
-    from stream_sgd.values import Text
+    from stream_sgd.data.values import Text
+    from stream_sgd.model.estimators import SGDClassifier, SGDRegressor
+    from stream_sgd.model.metrics.running import R2, Accuracy
+    from stream_sgd.pipeline.run import run
+    from stream_sgd.pipeline.store.folder import load
+    from stream_sgd.read.read_rows import read_rows
 
-__all__ = [
-    "R2",
-    "Accuracy",
-    "DivergedError",
-    "SGDClassifier",
-    "SGDRegressor",
-    "StreamSGDError",
-    "Text",
-    "UsageError",
-    "load",
-    "read_rows",
-    "run",
-]
 
 # Each name is imported when it is first used, so that `--help` need not wait for numba.
 _HOMES = {
-    "R2": "model.metrics",
-    "Accuracy": "model.metrics",
-    "SGDClassifier": "model.sgd",
-    "SGDRegressor": "model.sgd",
-    "Text": "values",
-    "load": "pipeline.folder",
-    "read_rows": "read.rows",
-    "run": "pipeline.runner",
+    "R2": "model.metrics.running",
+    "Accuracy": "model.metrics.running",
+    "SGDClassifier": "model.estimators",
+    "SGDRegressor": "model.estimators",
+    "Text": "data.values",
+    "load": "pipeline.store.folder",
+    "read_rows": "read.read_rows",
+    "run": "pipeline.run",
 }
+__all__ = ["DivergedError", "StreamSGDError", "UsageError"]
+__all__ += ["R2", "Accuracy", "SGDClassifier", "SGDRegressor", "Text", "load", "read_rows", "run"]
 
 
 def __getattr__(name: str) -> Any:

@@ -35,8 +35,8 @@ def block_bytes(monkeypatch):
     """Sets how many bytes the readers take at a time."""
 
     def set_size(size):
-        monkeypatch.setattr("stream_sgd.read.pieces.BLOCK_BYTES", size)
-        monkeypatch.setattr("stream_sgd.read.pieces.BLOCK_BYTES_PER_COLUMN", 0)
-        monkeypatch.setattr("stream_sgd.read.pieces.FIRST_READ", size)
+        monkeypatch.setattr("stream_sgd.read.framing.BLOCK_BYTES", size)
+        monkeypatch.setattr("stream_sgd.read.framing.BLOCK_BYTES_PER_COLUMN", 0)
+        monkeypatch.setattr("stream_sgd.read.framing.FIRST_READ", size)
 
     return set_size

@@ -15,9 +15,9 @@ import pandas as pd
 import yaml
 
 import stream_sgd
-from stream_sgd import checkpoint
-from stream_sgd.pipeline.config import load_pipeline
-from stream_sgd.pipeline.runner import Run
+from stream_sgd.checkpoint import archive
+from stream_sgd.pipeline.config.load import load_pipeline
+from stream_sgd.pipeline.run import Run
 
 ROOT = Path(__file__).parents[1]
 LOANS = ROOT / "pipelines" / "data" / "credit_data.csv"
@@ -73,7 +73,8 @@ def flatten(tree, prefix=""):
 def learnt_bits(model):
     """All that a model has learnt: its weights, scaler, optimiser and vocabulary."""
     saved = model.snapshot()
-    return flatten({key: saved[key] for key in ("memory", "encoder")})
+    kinds = [(column.name, column.kind) for column in model.columns]
+    return flatten({"kinds": kinds, **saved["parameters"], **saved["encoder"]["vocabulary"]})
 
 
 def learn_rows(model, frame, target="y"):
@@ -165,7 +166,7 @@ class Pipeline:
             def read(rows):
                 began = time.monotonic()
                 wait_until(lambda: running.state.rows.read >= rows or not thread.is_alive())
-                wait_until(lambda: running.inputs.caught_up_at > began or not thread.is_alive())
+                wait_until(lambda: running.source.caught_up_at > began or not thread.is_alive())
                 assert running.state.rows.read == rows
 
             try:
@@ -180,7 +181,7 @@ class Pipeline:
 
     @property
     def checkpoints(self):
-        return checkpoint.in_folder(self.run_dir)
+        return archive.in_folder(self.run_dir)
 
     @property
     def predictions(self):
@@ -193,12 +194,12 @@ class Pipeline:
 
     def bits(self):
         """The model and the metrics."""
-        saved = checkpoint.read_model(self.run_dir)
-        return learnt_bits(self.model) | flatten(saved["metrics"], "metrics/")
+        saved = archive.read_model(self.run_dir)
+        return learnt_bits(self.model) | flatten(saved["scoreboard"], "metrics/")
 
     def outcome(self):
         """The model, the metrics, the counts and the predictions."""
-        counts = checkpoint.read_model(self.run_dir)["run"]["rows"]
+        counts = archive.read_model(self.run_dir)["rows"]
         return (
             self.bits() | counts | {"predictions": (self.run_dir / "predictions.csv").read_bytes()}
         )

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -14,7 +15,8 @@ import pandas as pd
 import pytest
 
 import stream_sgd
-from stream_sgd import R2, Accuracy, SGDClassifier, SGDRegressor, checkpoint, read_rows
+from stream_sgd import R2, Accuracy, SGDClassifier, SGDRegressor, read_rows
+from stream_sgd.checkpoint import archive
 from stream_sgd.model.settings import CLASS_LOSSES, REGRESSION_LOSSES
 from tests.support import (
     LOANS,
@@ -119,6 +121,34 @@ def test_every_road_gives_the_same_bits(project, block_bytes, seed):
     assert by_dict.weights == by_frame.weights == by_row.weights
 
 
+@pytest.mark.parametrize("seed", range(36))
+def test_a_model_of_any_settings_and_classes_is_saved_loaded_and_goes_on(tmp_path, seed):
+    rng, classes = random.Random(seed), seed % 9
+    task = "classification" if classes else "regression"
+    frame, (settings, features) = messy_table(rng, task, 120), any_settings(rng, task)
+    if classes:
+        frame["y"] = [f"k{rng.randrange(classes)}" for _ in frame.y]
+    if classes > 1 and seed % 2:
+        settings["classes"] = [f"k{number}" for number in range(classes)]
+    model, rows = TASKS[task](**settings, features=features), rng.choice([0, 2, 60])
+    learn_rows(model, frame[:rows])
+    model.save(tmp_path / "model.ckpt")
+    copies = stream_sgd.load(tmp_path / "model.ckpt"), pickle.loads(pickle.dumps(model))
+    predictions = learn_rows(model, frame[rows:])
+    for copy in copies:
+        assert learn_rows(copy, frame[rows:]) == predictions
+        assert learnt_bits(copy) == learnt_bits(model)
+
+
+def test_a_run_with_four_declared_classes_is_reopened(project):
+    frame = linear_stream(400).assign(y=list("abcd") * 100)
+    run = project.learnt(frame, "classification", classes=list("abcd"))
+    assert run.run()["new_rows"] == 0
+    assert list(json.loads(project.command("inspect", run, "--json").stdout)["classes"]) == list(
+        "abcd"
+    )
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_file_stdin_and_library_agree_under_any_hash_seed(project, task):
     frame = stream_for(task).assign(colour=["red", "green", "blue", None] * 1_250)
@@ -219,9 +249,7 @@ def test_kill_9_at_random_moments_leaves_no_trace(project, training):
     assert kills >= 3
     assert killed.outcome() == whole.outcome()
     assert killed.rejects == whole.rejects != []
-    assert flatten(checkpoint.read_model(killed.run_dir)) == flatten(
-        checkpoint.read_model(whole.run_dir)
-    )
+    assert flatten(archive.read_model(killed.run_dir)) == flatten(archive.read_model(whole.run_dir))
     assert not list(killed.run_dir.rglob("*.partial"))
 
 

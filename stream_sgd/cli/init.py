@@ -29,14 +29,14 @@ def init(
     """
     show_notices()
     if example and not (data or target or output or assignments):
-        from stream_sgd.pipeline.examples import copy_example
+        from stream_sgd.pipeline.config.examples import copy_example
 
         written = copy_example(example, Path())
     elif data and target and not example:
-        from stream_sgd.pipeline import config, draft
+        from stream_sgd.pipeline.config import draft, load
 
         written = draft.write_pipeline(
-            data, target, output, dict(map(config.parse_assignment, assignments))
+            data, target, output, dict(map(load.parse_assignment, assignments))
         )
     else:
         raise click.UsageError("Give DATA and --target, or else --example alone.")

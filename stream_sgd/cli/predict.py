@@ -19,7 +19,8 @@ def predict(model: str, data: str, assignments: tuple[str, ...]) -> None:
     """
     show_notices()
     with stop_on_signals() as stop:
-        from stream_sgd.pipeline import config, predict
+        from stream_sgd.pipeline import predict
+        from stream_sgd.pipeline.config import load
 
-        overrides = dict(map(config.parse_assignment, assignments))
+        overrides = dict(map(load.parse_assignment, assignments))
         predict.predict(predict.open_model(model), data, overrides, stop)

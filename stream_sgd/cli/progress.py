@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from stream_sgd.cli.terminal import log
-from stream_sgd.pipeline.runner import Run
+from stream_sgd.pipeline.run import Run
 
 BAR_SECONDS, LINE_SECONDS, QUIET_LINE_SECONDS = 0.1, 10.0, 60.0
 WAITING_AFTER = 2.0
@@ -31,15 +31,11 @@ class Status:
         trainer = self._run.trainer
         if trainer and trainer.rows_per_epoch:
             return trainer.progress.rows / trainer.rows_per_epoch
-        return self._run.inputs.share_read
+        return self._run.source.share_read
 
     def words(self) -> str:
-        now, rows, state, trainer = (
-            time.monotonic(),
-            self._rows_done(),
-            self._run.state,
-            self._run.trainer,
-        )
+        now, rows = time.monotonic(), self._rows_done()
+        state, trainer = self._run.state, self._run.trainer
         if now - self._then > 1 or not self._rate:
             self._rate = (rows - self._rows_then) / max(now - self._then, 1e-9)
             self._then, self._rows_then = now, rows
@@ -56,12 +52,8 @@ class Status:
         return ", ".join(parts)
 
     def _rows_done(self) -> int:
-        run = self._run
-        return (
-            run.trainer.rows_spooled + run.state.model.rows_learned
-            if run.trainer
-            else run.state.rows.read
-        )
+        state, trainer = self._run.state, self._run.trainer
+        return trainer.rows_spooled + state.model.rows_learned if trainer else state.rows.read
 
 
 @contextmanager
@@ -103,13 +95,9 @@ def _bar(run: Run, status: Status) -> Iterator[None]:
         def watch() -> None:
             nonlocal due
             if time.monotonic() >= due:
-                share = status.share
+                share, words = status.share, status.words()
                 bar.update(
-                    task,
-                    description=status.words(),
-                    total=share and 1,
-                    completed=share,
-                    refresh=True,
+                    task, description=words, total=share and 1, completed=share, refresh=True
                 )
                 due = time.monotonic() + (1.0 if status.waited else BAR_SECONDS)
 

@@ -41,18 +41,18 @@ def run(
     """
     show_notices(quiet)
     with stop_on_signals() as stop:
-        from stream_sgd.pipeline import config
+        from stream_sgd.pipeline.config import load
 
-        overrides = dict(map(config.parse_assignment, assignments))
-        settings = config.load_pipeline(
-            pipeline, overrides | config.flag_overrides(source, follow, run_dir)
+        overrides = dict(map(load.parse_assignment, assignments))
+        settings = load.load_pipeline(
+            pipeline, overrides | load.flag_overrides(source, follow, run_dir)
         )
         takes_stdout = settings.output.predictions == "-"
         if as_json and takes_stdout:
             raise UsageError("--json and the predictions both want stdout. Send them to a file.")
 
         from stream_sgd.cli.progress import show_progress
-        from stream_sgd.pipeline.runner import Run
+        from stream_sgd.pipeline.run import Run
 
         with Run(settings, fresh, as_new, stop) as running, ExitStack() as server:
             if serve:

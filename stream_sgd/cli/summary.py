@@ -1,7 +1,6 @@
 """A run at a glance: its metrics beside the baseline, its strongest coefficients, its files."""
 
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stream_sgd import checkpoint
+from stream_sgd.checkpoint import archive
 from stream_sgd.cli.terminal import printable
-from stream_sgd.pipeline.runner import Run
-from stream_sgd.pipeline.state import METRIC_NAMES, State
+from stream_sgd.pipeline.run import Run
+from stream_sgd.pipeline.store.state import METRIC_NAMES, State
+from stream_sgd.read.sources.positions import Ledger
 
 STRONGEST, INSPECTED, MOST_CLASSES, MOST_FILES = 8, 50, 10, 5
 BAR_WIDTH, NAME_WIDTH = 12, 48
@@ -24,10 +24,7 @@ def print_summary(run: Run, summary: dict[str, Any]) -> None:
     state, folder, predictions = run.state, run.session.folder, run.pipeline.output.predictions
     console = _console(to_stderr=predictions == "-")
     _print_results(console, state, summary, STRONGEST)
-    files = [
-        ("checkpoints", folder.path / checkpoint.FOLDER),
-        ("coefficients", folder.coefficients),
-    ]
+    files = [("checkpoints", folder.path / archive.FOLDER), ("coefficients", folder.coefficients)]
     if state.rows.rejected:
         files.append(("rejected rows", folder.rejects))
     if predictions and predictions != "-":
@@ -41,7 +38,7 @@ def print_inspection(state: State) -> None:
     _print_results(console, state, state.summary(), INSPECTED)
     if state.layout:
         console.print(f"Layout: {printable(state.layout.describe())}.")
-    for position in list(state.ledger)[-MOST_FILES:]:
+    for position in list(Ledger(state.cursor))[-MOST_FILES:]:
         console.print(f"Read {printable(position.name)} to line {position.line:,}.", soft_wrap=True)
     console.print("--json lists every coefficient and file.", style="dim")
 
@@ -56,7 +53,7 @@ def _console(to_stderr: bool) -> Console:
 def _print_results(console: Console, state: State, summary: dict[str, Any], most: int) -> None:
     console.print(_rows_line(summary), style="bold")
     tables = [_metrics(state, summary)]
-    if "per_class" in summary["metrics"] and (state.notes.training or len(state.model.labels) > 2):
+    if "per_class" in summary["metrics"] and (state.training or len(state.model.labels) > 2):
         tables.append(_classes(summary))
     for table in [*tables, _coefficients(state, most)]:
         console.print()
@@ -67,15 +64,12 @@ def _print_results(console: Console, state: State, summary: dict[str, Any], most
 def _rows_line(summary: dict[str, Any]) -> str:
     rows, new = summary["rows"], summary.get("new_rows")
     counts = [f"{n:,} {key.replace('_', ' ')}" for key, n in rows.items() if n and key != "read"]
-    counts += [
-        f"{n:,} {word}{'s' * (n > 1)}"
-        for word, n in (
-            ("epoch", summary.get("epochs")),
-            ("drift notice", len(summary["drift"])),
-            ("gap", summary["gaps"]),
-        )
-        if n
-    ]
+    events = {
+        "epoch": summary.get("epochs"),
+        "drift notice": len(summary["drift"]),
+        "gap": summary["gaps"],
+    }
+    counts += [f"{n:,} {word}{'s' * (n > 1)}" for word, n in events.items() if n]
     news = f" ({new:,} new)" if new not in (None, rows["read"]) else ""
     return f"{rows['read']:,} rows read{news}{': ' if counts else ''}{', '.join(counts)}"
 
@@ -93,21 +87,16 @@ def _text(value: object) -> Text:
     return text
 
 
-def _figures(values: Iterable[float | None]) -> list[str]:
-    return [
-        "n/a"
-        if value is None
-        else f"{value:.4f}"
-        if 1e-3 < abs(value) < 1e4 or not value
-        else f"{value:.5g}"
-        for value in values
-    ]
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:.4f}" if 1e-3 < abs(value) < 1e4 or not value else f"{value:.5g}"
 
 
 def _metrics(state: State, summary: dict[str, Any]) -> Table:
     titles = {
         "holdout": "holdout",
-        "metrics": "first epoch" if state.notes.training else "all rows",
+        "metrics": "first epoch" if state.training else "all rows",
         "recent": f"last {state.scoreboard.window:,}",
         "baseline": "baseline",
     }
@@ -116,7 +105,7 @@ def _metrics(state: State, summary: dict[str, Any]) -> Table:
     table.columns[1].style = "bold"
     for key, name in METRIC_NAMES.items():
         if key in summary["metrics"]:
-            table.add_row(name, *_figures(summary[part][key] for part in shown))
+            table.add_row(name, *(_figure(summary[part][key]) for part in shown))
     return table
 
 
@@ -134,7 +123,7 @@ def _classes(summary: dict[str, Any]) -> Table:
     for label in labels:
         *rates, support = per_class[label].values()
         counts = [support, *(confusion[label][guess] for guess in guesses)]
-        table.add_row(_text(label), *_figures(rates), *(f"{count:,.0f}" for count in counts))
+        table.add_row(_text(label), *map(_figure, rates), *(f"{count:,.0f}" for count in counts))
     return table
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from stream_sgd.data.values import MOST_CLASSES, label_key, label_order
 from stream_sgd.errors import LimitError, SettingError, quoted, suggestion
-from stream_sgd.values import MOST_CLASSES, label_key, label_order
 
 
 class Classes:

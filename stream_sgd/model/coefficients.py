@@ -11,17 +11,9 @@ from itertools import product
 
 import numpy as np
 
-from stream_sgd.model.encode import Encoder
-from stream_sgd.model.kernel.state import (
-    COUNT,
-    INTERCEPT,
-    MARK_SIZE,
-    MARK_SQUARES,
-    MEAN,
-    PER_SD,
-    SD,
-)
-from stream_sgd.values import Floats, Integers
+from stream_sgd.jit.types import Floats, Integers
+from stream_sgd.model.encoding.encoder import Encoder
+from stream_sgd.model.kernel.arrays import COUNT, INTERCEPT, MEAN, PER_SD, SD, SEEN, SIZE
 
 MISSING = "=<missing>"
 
@@ -40,20 +32,20 @@ class Coefficients:
 
 def coefficients(encoder: Encoder, sign: float, most: int | None = None) -> Coefficients:
     """All named coefficients, or the `most` with the largest effects, strongest first."""
-    memory, count = encoder.memory, encoder.memory.numbers
-    named = memory.first_word_slot + encoder.vocabulary.named
-    values, scaled = memory.voted_weights(named) * sign, memory.record["scale"]
-    scaler, tallies = memory.scaler[:, :count], memory.tallies[:named]
-    numbers, flags = slice(1, 1 + count), slice(1 + count, 1 + 2 * count)
+    parameters, count = encoder.parameters, encoder.parameters.numbers
+    named = parameters.slots.first_token + encoder.vocabulary.named
+    values, scaled = parameters.voted_weights(named) * sign, parameters.record["scale"]
+    scaler, stats = parameters.scaler[:, :count], parameters.stats[:named]
+    numbers, flags = parameters.slots.numbers, parameters.slots.flags
     per_sd, mean = scaler[[PER_SD, MEAN]] if scaled else (np.ones(count), np.zeros(count))
 
-    share = tallies[:, MARK_SQUARES] / max(memory.rows_ever, 1)
+    share = stats[:, SEEN] / max(parameters.rows_ever, 1)
     spreads = np.sqrt(np.where(share <= 1, share * (1 - share), share))
     spreads[numbers] = scaler[SD] * per_sd
     effects = values * spreads[:, np.newaxis]
 
     if encoder.sparse and scaled:
-        values /= np.where(tallies[:, MARK_SIZE] > 0, tallies[:, MARK_SIZE], 1)[:, np.newaxis]
+        values /= np.where(stats[:, SIZE] > 0, stats[:, SIZE], 1)[:, np.newaxis]
     values[numbers] *= per_sd[:, np.newaxis]
     at_means = values[numbers] * mean[:, np.newaxis]
     values[flags] += at_means
@@ -61,7 +53,7 @@ def coefficients(encoder: Encoder, sign: float, most: int | None = None) -> Coef
 
     is_named = np.ones(named, np.bool_)
     is_named[INTERCEPT], is_named[numbers] = False, scaler[COUNT] > 0
-    is_named[flags] = tallies[flags, MARK_SQUARES] > 0
+    is_named[flags] = stats[flags, SEEN] > 0
     slots = np.flatnonzero(is_named)
     if not (count and encoder.features.interactions):
         slots = slots[_strongest(effects[slots], most)]
@@ -69,9 +61,9 @@ def coefficients(encoder: Encoder, sign: float, most: int | None = None) -> Coef
         return Coefficients(names, values[slots], effects[slots], intercept)
 
     terms: Terms = {}
-    for j, (_, name, _) in enumerate(encoder.columns.numeric):
-        gap = [(name + MISSING, mean[j] * per_sd[j])] if is_named[1 + count + j] else []
-        terms[name] = [(name, per_sd[j]), ("", -mean[j] * per_sd[j]), *gap]
+    for j, name in enumerate(column.name for column in encoder.columns.numeric):
+        flag = [(name + MISSING, mean[j] * per_sd[j])] if is_named[flags][j] else []
+        terms[name] = [(name, per_sd[j]), ("", -mean[j] * per_sd[j]), *flag]
     found = _multiplied_out(_names(encoder, slots), values[slots], effects[slots], intercept, terms)
     order = _strongest(found.effects, most)
     return Coefficients(
@@ -89,14 +81,12 @@ def _strongest(effects: Floats, most: int | None) -> Integers:
 
 def _names(encoder: Encoder, slots: Integers) -> list[list[str]]:
     """Each slot's name: in one part, or two for an interaction."""
-    numeric, first = encoder.columns.numeric, encoder.memory.first_word_slot
-    words = iter(encoder.vocabulary.names(slots[slots >= first] - first))
-    return [
-        next(words)
-        if slot >= first
-        else [numeric[(slot - 1) % len(numeric)].name + MISSING * (slot > len(numeric))]
-        for slot in slots.tolist()
-    ]
+    layout, numeric = encoder.parameters.slots, encoder.columns.numeric
+    first, columns = layout.first_token, [""] * layout.first_token
+    columns[layout.numbers] = [column.name for column in numeric]
+    columns[layout.flags] = [column.name + MISSING for column in numeric]
+    tokens = iter(encoder.vocabulary.names(slots[slots >= first] - first))
+    return [next(tokens) if slot >= first else [columns[slot]] for slot in slots.tolist()]
 
 
 def _multiplied_out(

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from stream_sgd.data.values import Task
 from stream_sgd.errors import SettingError, quoted, suggestion
-from stream_sgd.values import Task
 
 CLASS_LOSSES = ("log_loss", "brier", "hinge", "perceptron", "squared_hinge", "modified_huber")
 EPSILON_LOSSES = ("huber", "epsilon_insensitive", "squared_epsilon_insensitive")
 REGRESSION_LOSSES = ("squared_error", *EPSILON_LOSSES)
+LOSSES = CLASS_LOSSES + REGRESSION_LOSSES
 PROBABILITY_LOSSES = ("log_loss", "brier", "modified_huber")
 SCHEDULES = ("auto", "constant", "adaptive", "optimal", "invscaling")
 PENALTIES = ("l2", "l1", "elasticnet")
+
+RECENT_ROWS = 1_000  # The default of `metrics.window`.
 
 # Each is None until given, so that one that would have no effect can be told from a default.
 DEFAULTS = {"alpha": 1e-4, "l1_ratio": 0.15, "eta0": 0.01, "epsilon": 0.1}
@@ -66,11 +69,7 @@ class Training:
             ("seed", self.seed >= 0, "must be 0 or more"),
             ("tol", self.tol is None or self.tol >= 0, "must be 0 or more"),
             ("n_iter_no_change", self.n_iter_no_change >= 1, "must be 1 or more"),
-            (
-                "validation_fraction",
-                0 < self.validation_fraction < 1,
-                "is a share, between 0 and 1",
-            ),
+            ("validation_fraction", 0 < self.validation_fraction < 1, "is between 0 and 1"),
         ]:
             if not is_right:
                 raise SettingError(f"training.{key}", f"{rule}.")
@@ -121,7 +120,7 @@ def warn_of_idle_settings(settings: Settings, task: Task) -> None:
 
 
 def _check_values(full: dict[str, Any], task: Task) -> None:
-    losses = REGRESSION_LOSSES if task == "regression" else CLASS_LOSSES + REGRESSION_LOSSES
+    losses = REGRESSION_LOSSES if task == "regression" else LOSSES
     _check_choice("loss", full["loss"], losses, f"a loss for {task}")
     if not isinstance(full["learning_rate"], str):
         raise SettingError(

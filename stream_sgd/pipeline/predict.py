@@ -1,4 +1,4 @@
-"""`predict`: the loop with learning off. It writes predictions to stdout, and nothing else."""
+"""`predict`: the block step with learning off. It writes predictions to stdout."""
 
 import logging
 import threading
@@ -6,22 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from stream_sgd import checkpoint
-from stream_sgd.pipeline.blocks import process
-from stream_sgd.pipeline.config import to_pipeline
-from stream_sgd.pipeline.folder import locate
-from stream_sgd.pipeline.outputs import OutputStream, PredictionFormat, probability_columns
-from stream_sgd.pipeline.schema import Pipeline
-from stream_sgd.pipeline.state import State
+from stream_sgd.checkpoint import archive
+from stream_sgd.data.batch import BadRow
+from stream_sgd.model.base import Model
+from stream_sgd.pipeline.block_step import BlockStep
+from stream_sgd.pipeline.config.load import to_pipeline
+from stream_sgd.pipeline.config.schema import Pipeline
+from stream_sgd.pipeline.output.files import OutputStream
+from stream_sgd.pipeline.output.predictions import PredictionWriter, probability_columns
+from stream_sgd.pipeline.store.folder import locate
+from stream_sgd.pipeline.store.state import State
+from stream_sgd.read.bad_rows import warn, within_limit
 from stream_sgd.read.block import Block
-from stream_sgd.read.guard import Guard
-from stream_sgd.read.header import DELIMITERS
-from stream_sgd.read.reader import Reader
-from stream_sgd.read.rows import warn
+from stream_sgd.read.formats.csv.header import DELIMITERS
+from stream_sgd.read.reader import Reader, open_source
 from stream_sgd.read.settings import Roles
-from stream_sgd.read.sources import Inputs
 
 # These describe the values. The others, such as `skip_rows`, describe one file.
 INHERITED = ("columns", "encoding", "na_values", "decimal", "thousands", "day_first", "quoting")
@@ -32,48 +31,45 @@ log = logging.getLogger(__name__)
 
 def open_model(model: str | Path) -> State:
     """The state of a pipeline file, a run folder or a checkpoint file."""
-    return State.restore(checkpoint.read_model(locate(model)))
+    return State.from_snapshot(archive.read_model(locate(model)))
 
 
 def predict(state: State, data: str, overrides: Mapping[str, Any], stop: threading.Event) -> None:
     model, pipeline = state.model, _pipeline_for(state, data, overrides)
-    target = state.notes.roles.get("target")
     roles = Roles(
-        target=target,
+        target=state.roles.get("target"),
         id=pipeline.id,
-        needed=model.column_kinds,
+        needed=model.columns,
         predicting=True,
         sparse=model.sparse,
     )
-    guard, rejected = Guard(pipeline.source.max_bad_rows), 0
-    output = columns = None
-    inputs = Inputs(pipeline.source, roles, layout=state.layout, stop=stop)
-    with Reader(inputs, model.prepare) as reader:
-        for whole in (block for block in reader if block is not None):
-            if output is None or columns is None:
-                columns = _format(state, pipeline, whole)
-                output = OutputStream(None, columns.header, stop.set)
-                output.open()
-            first_row, fault = guard.rows + 1, guard.check(whole)
-            if len(block := whole.rows(0, fault.start) if fault else whole):
-                scored = process(model, block, learn=False)
-                numbers = first_row + np.arange(len(block))
-                output.write(columns.lines(model, numbers, block.ids, scored, block.bad))
-            for bad in list(block.bad.values())[: max(MOST_WARNINGS - rejected, 0)]:
-                warn(bad)
-            if fault:
-                raise fault.error
-            rejected += len(block.bad)
-    if rejected:
-        log.warning(f"{rejected:,} of {guard.rows:,} rows were bad, and have an empty prediction.")
+    step = BlockStep(State.of(model), learn=False)
+    rows = step.state.rows
+
+    def reject(bad_rows: list[BadRow]) -> None:
+        for bad in bad_rows[: max(MOST_WARNINGS - rows.rejected, 0)]:
+            warn(bad)
+
+    step.reject = reject
+    source = open_source(pipeline.source, roles, layout=state.layout, stop=stop)
+    with Reader(source, model.prepare) as reader:
+        for block in within_limit(reader, pipeline.source.max_bad_rows):
+            if block is not None:
+                step.predictions = step.predictions or _to_stdout(model, pipeline, block, stop)
+            if block:
+                step(block)
+    if rows.rejected:
+        log.warning(
+            f"{rows.rejected:,} of {rows.read:,} rows were bad, and have an empty prediction."
+        )
 
 
 def _pipeline_for(state: State, data: str, overrides: Mapping[str, Any]) -> Pipeline:
-    saved = state.notes.source
+    saved = state.source
     source = {key: saved[key] for key in INHERITED if key in saved}
     if (saved.get("delimiter") or ",") not in DELIMITERS:
         source["delimiter"] = saved["delimiter"]
-    roles = state.notes.roles
+    roles = state.roles
     tree = {
         "task": state.model.task,
         "target": roles.get("target", ""),
@@ -84,7 +80,13 @@ def _pipeline_for(state: State, data: str, overrides: Mapping[str, Any]) -> Pipe
     return to_pipeline(tree, overrides, Path("--set"), {})
 
 
-def _format(state: State, pipeline: Pipeline, first: Block) -> PredictionFormat:
+def _to_stdout(
+    model: Model, pipeline: Pipeline, first: Block, stop: threading.Event
+) -> PredictionWriter:
     id_name = pipeline.id if first.ids is not None or first.layout.format == "jsonl" else None
-    classes = probability_columns(state.model, ())
-    return PredictionFormat(pipeline.output.format or "csv", id_name, classes, actual=False)
+    writer = PredictionWriter(
+        pipeline.output.format or "csv", id_name, probability_columns(model), actual=False
+    )
+    writer.output = OutputStream(None, writer.header, stop.set)
+    writer.output.open()
+    return writer

@@ -1,55 +1,33 @@
-"""What a reader hands over: some rows, and where they were."""
+"""What a reader hands over: a batch of rows, and where they were."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Self
 
-from stream_sgd import arrow
-from stream_sgd.read.layout import Layout
-from stream_sgd.read.positions import Position
-from stream_sgd.values import Floats, Integers
-
-
-class BadRow(NamedTuple):
-    file: str
-    line: int
-    reason: str
-    text: str
+from stream_sgd.data.batch import BadRow, Batch
+from stream_sgd.jit.types import Integers
+from stream_sgd.read.layout.layout import Layout
+from stream_sgd.read.sources.source import Cursor, Piece
 
 
-@dataclass(frozen=True)
-class Block:
-    """Rows in order. A bad row keeps its place, with no target, so that output matches input."""
-
+@dataclass(frozen=True, kw_only=True)
+class Block(Batch):
     layout: Layout
-    table: arrow.Table  # The features.
-    targets: Floats  # For classes, a place in `labels`. NaN is no target.
-    labels: list[Any]
-    weights: Floats
-    ids: arrow.Array | None
-    file: str
+    piece: Piece
     lines: Integers  # Where each row starts, from 1.
-    bad: dict[int, BadRow]
     text_of: Callable[[int], str]  # By line.
-    position: Position | None  # After the last row. A pipe has none.
-    position_before: Callable[[int], Position | None]  # By line.
-    read_at: float  # By `time.monotonic`.
-    provisional: bool = False  # These rows end a file without a line end, so they may yet grow.
-    prepared: Any = None  # What the reader's `prepare` made of `table`.
+    cursor: Cursor  # What has changed in the source's cursor once the last row is read.
 
-    def __len__(self) -> int:
-        return len(self.lines)
+    @property
+    def is_labels(self) -> bool:
+        return self.piece.input.inference.roles.labels_only
 
-    def rows(self, start: int, stop: int) -> "Block":
-        part = slice(start, stop)
-        return replace(
-            self,
-            table=self.table[part],
-            prepared=None,
-            targets=self.targets[part],
-            weights=self.weights[part],
-            ids=None if self.ids is None else self.ids[part],
-            lines=self.lines[part],
-            bad={row - start: bad for row, bad in self.bad.items() if start <= row < stop},
-            position=self.position if stop >= len(self) else self.position_before(self.lines[stop]),
-        )
+    def bad_row(self, row: int, reason: str) -> BadRow:
+        line = int(self.lines[row])
+        return BadRow(self.piece.input.inference.file, line, reason, self.text_of(line))
+
+    def rows(self, start: int, stop: int) -> Self:
+        if stop - start == len(self):
+            return self
+        cursor = self.cursor if stop >= len(self) else self.piece.cursor_before(self.lines[stop])
+        return replace(super().rows(start, stop), lines=self.lines[start:stop], cursor=cursor)

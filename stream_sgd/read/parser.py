@@ -2,39 +2,41 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_sgd import arrow, grids
+from stream_sgd.data import arrow, column_groups
+from stream_sgd.data.batch import Batch
+from stream_sgd.data.column import Column
+from stream_sgd.data.values import MOST_COLUMNS, name_key
 from stream_sgd.errors import LimitError, quoted
-from stream_sgd.features import Kind
-from stream_sgd.read import cells
-from stream_sgd.read.block import BadRow, Block
-from stream_sgd.read.layout import Column, Layout, Raw
-from stream_sgd.read.pieces import Input, Piece
-from stream_sgd.values import MOST_COLUMNS, name_key
+from stream_sgd.read.block import Block
+from stream_sgd.read.layout.convert import Converted, convert
+from stream_sgd.read.layout.layout import Layout, Raw
+from stream_sgd.read.sources.source import Input, Piece
 
 log = logging.getLogger(__name__)
 
 
-# Given features, their kinds and a count of rows: work that whoever takes the block would have.
-Prepare = Callable[[arrow.Table, Mapping[str, Kind], int], Any]
+Prepare = Callable[[Batch], Any]  # Work that the parsing threads can do for whoever takes a block.
 
 
 class Parsed(NamedTuple):
     layout: Layout
     raw: Raw
-    converted: cells.Converted
+    converted: Converted
     prepared: Any
 
 
 def _blank_out(raw: Raw, layout: Layout, first_rows: dict[str, int]) -> None:
     """Empty the cells that came before some columns' first values."""
-    for name in raw.columns.keys() & layout.grids.keys():
-        raw.columns.update(grids.split(raw.columns.pop(name), layout.grids[name].spellings))
+    for name in raw.columns.keys() & layout.groups.keys():
+        raw.columns.update(
+            column_groups.split(raw.columns.pop(name), layout.groups[name].spellings)
+        )
     for name, row in first_rows.items():
         earlier = arrow.from_numpy(np.arange(len(raw.lines)) < row)
         raw.columns[name] = arrow.blank_out(raw.columns[name], earlier)
@@ -47,22 +49,31 @@ class Parser:
         self._checked: Input | None = None
 
     def parse(self, piece: Piece, blank_before: dict[str, int] | None = None) -> Parsed:
-        layout, settler = piece.input.layout, piece.input.settler
+        layout, inference = piece.input.layout, piece.input.inference
         raw = piece.parse(layout)
         if blank_before:
             _blank_out(raw, layout, blank_before)
-        converted, rows = cells.convert(raw, layout, settler.source, settler.roles), len(raw.lines)
-        prepared = (
-            self._prepare(converted.table, layout.kinds, rows) if self._prepare and rows else None
-        )
+        converted = convert(raw, layout, inference.roles, inference.source.na_values)
+        prepared = self._prepare(converted.batch) if self._prepare and len(raw.lines) else None
         return Parsed(layout, raw, converted, prepared)
 
     def block(self, piece: Piece, parsed: Parsed) -> Block:
         """Call this for each piece in order, with what `parse` gave."""
-        return self._to_block(piece, self._settled(piece, parsed))
+        layout, raw, (batch, problems, _), prepared = self._with_kinds(piece, parsed)
+        lines = raw.lines + piece.lines_before + 1
+        block = Block(
+            **vars(batch) | {"prepared": prepared},
+            layout=layout,
+            piece=piece,
+            lines=lines,
+            text_of=lambda line: raw.text_of(int(np.searchsorted(lines, line))),
+            cursor=piece.cursor,
+        )
+        block.bad.update({row: block.bad_row(row, problems[row]) for row in sorted(problems)})
+        return block
 
-    def _settled(self, piece: Piece, parsed: Parsed) -> Parsed:
-        """Kinds are settled here, in order, so a block that was parsed ahead may be redone."""
+    def _with_kinds(self, piece: Piece, parsed: Parsed) -> Parsed:
+        """Late columns get their kinds here, in order, so a piece may have to be parsed again."""
         opened = piece.input
         if opened is not self._checked:
             self._checked = opened
@@ -75,7 +86,7 @@ class Parser:
             self._known |= {k: c for k, c in opened.layout.by_key.items() if c.kind}
         if parsed.layout is not opened.layout:
             parsed = self.parse(piece)
-        firsts = parsed.converted.unsettled
+        firsts = parsed.converted.untyped
         if firsts or parsed.raw.types.keys() - parsed.layout.types.keys():
             opened.layout = self._with_first_values(opened, parsed.raw, firsts)
             chosen = firsts.keys() & opened.layout.columns.keys()
@@ -85,11 +96,11 @@ class Parser:
     def _with_first_values(
         self, opened: Input, raw: Raw, firsts: dict[str, tuple[int, str]]
     ) -> Layout:
-        layout, settler, columns = opened.layout, opened.settler, {}
+        layout, inference, columns = opened.layout, opened.inference, {}
         for name, (_, value) in firsts.items():
-            if column := layout.columns.get(name) or settler.choose(name):
-                column = settler.settle_column(
-                    column, Counter([value]), layout.style, name in raw.worded
+            if column := layout.columns.get(name) or inference.choose(name):
+                column = inference.infer_column(
+                    column, Counter([value]), layout.style, name in raw.textual
                 )
                 columns[name] = column
                 if column.kind:
@@ -97,31 +108,7 @@ class Parser:
                     log.info(f"Column {quoted(name)} has its first value, and is {column.kind}.")
         names = tuple(dict.fromkeys([*layout.names, *firsts]))
         if len(names) > MOST_COLUMNS:
-            raise LimitError(f"{settler.file} has over {MOST_COLUMNS:,} keys, which is the most.")
+            raise LimitError(f"{inference.file} has over {MOST_COLUMNS:,} keys, which is the most.")
         return replace(layout, names=names, types={**raw.types, **layout.types}).with_columns(
             columns
-        )
-
-    def _to_block(self, piece: Piece, parsed: Parsed) -> Block:
-        layout, raw, (table, targets, labels, weights, ids, problems, _), prepared = parsed
-        file, lines = piece.input.settler.file, raw.lines + piece.lines_before + 1
-        return Block(
-            layout=layout,
-            table=table,
-            targets=targets,
-            labels=labels,
-            weights=weights,
-            ids=ids,
-            file=file,
-            lines=lines,
-            bad={
-                row: BadRow(file, int(lines[row]), problems[row], raw.text_of(row))
-                for row in sorted(problems)
-            },
-            text_of=lambda line: raw.text_of(int(np.searchsorted(lines, line))),
-            position=piece.position,
-            position_before=piece.position_before,
-            read_at=piece.read_at,
-            provisional=piece.provisional,
-            prepared=prepared,
         )

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -13,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from stream_sgd.read.block import Block
-from stream_sgd.read.follow import Follower
 from stream_sgd.read.parser import Parsed, Parser, Prepare
-from stream_sgd.read.pieces import Piece
-from stream_sgd.read.sources import Inputs, read_files, read_pipe
-from stream_sgd.read.streams import is_pipe
+from stream_sgd.read.settings import Roles, SourceSettings
+from stream_sgd.read.sources.files import FileSource
+from stream_sgd.read.sources.follow.follower import Follower
+from stream_sgd.read.sources.pipe import PipeSource
+from stream_sgd.read.sources.source import Piece, Source
+from stream_sgd.read.sources.streams import is_pipe
 
 MOST_THREADS = 6  # More would only wait for the learner.
 TICK_SECONDS = 0.25
@@ -36,11 +39,18 @@ def usable_cores() -> int:
 
 
 def _keep_freed_memory() -> None:
-    """glibc keeps up to twice the largest array that was ever freed, and hands the rest back.
+    """Make glibc reuse freed memory, so that each block does not page-fault its own in anew.
 
-    Without one larger than a block's, each block would fault its memory in anew.
+    It keeps up to twice the size of the largest allocation that has been freed.
     """
     np.empty(KEPT_BYTES // 2, np.uint8)
+
+
+def open_source(settings: SourceSettings, roles: Roles, **options: Any) -> Source:
+    """The source that `settings` name. Nothing is read yet. `options` are fields of Source."""
+    if is_pipe(str(settings.path)):
+        return PipeSource(settings, roles, **options)
+    return (Follower if settings.follow else FileSource)(settings, roles, **options)
 
 
 @dataclass
@@ -56,13 +66,14 @@ class Reader:
     """
 
     def __init__(
-        self, inputs: Inputs, prepare: Prepare | None = None, wake: threading.Event | None = None
+        self, source: Source, prepare: Prepare | None = None, wake: threading.Event | None = None
     ) -> None:
-        self.inputs, self.wake = inputs, wake or threading.Event()
+        self.source, self.wake = source, wake or threading.Event()
         _keep_freed_memory()
         threads = min(max(usable_cores() - 1, 1), MOST_THREADS)
         self._pool = ThreadPoolExecutor(threads, "parse")
         self._queue: queue.Queue[Job | BaseException | None] = queue.Queue(threads + 2)
+        self._jobs: deque[Job] = deque()  # Those in the queue, which cannot be looked into.
         self._parser = Parser(prepare)
         self.ended = False
         self._thread = threading.Thread(target=self._frame, name="frame", daemon=True)
@@ -97,16 +108,15 @@ class Reader:
 
     def close(self) -> None:
         if not self.ended:
-            self.inputs.stop.set()
+            self.source.stop.set()
             while isinstance(self._queue.get(), Job):
                 pass
             self.ended = True
         self._pool.shutdown(cancel_futures=True)
 
     def _help_until_done(self, wanted: Job) -> None:
-        with self._queue.mutex:
-            later = [job for job in self._queue.queue if isinstance(job, Job)]
-        for job in wanted, *later:
+        self._jobs.popleft()
+        for job in wanted, *self._jobs.copy():
             if not wanted.parsed.done() and job.parsed.cancel():
                 job.parsed = Future()
                 try:
@@ -115,17 +125,14 @@ class Reader:
                     job.parsed.set_exception(error)
 
     def _frame(self) -> None:
-        source, outcome = self.inputs.source, None
+        outcome = None
         try:
-            if is_pipe(str(source.path)):
-                pieces = read_pipe(self.inputs)
-            else:
-                pieces = (
-                    Follower(self.inputs).pieces() if source.follow else read_files(self.inputs)
-                )
-            with closing(pieces):
+            with closing(self.source.pieces()) as pieces:
                 for piece in pieces:
-                    self._queue.put(Job(piece, self._pool.submit(self._parser.parse, piece)))
+                    self._jobs.append(
+                        job := Job(piece, self._pool.submit(self._parser.parse, piece))
+                    )
+                    self._queue.put(job)
                     self.wake.set()
         except BaseException as error:
             outcome = error

@@ -1,13 +1,14 @@
 """What a reader is told: where the rows are, and what their columns are for."""
 
 import codecs
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from stream_sgd.data.column import Column
+from stream_sgd.data.feature_settings import FeatureSettings
+from stream_sgd.data.values import Task
 from stream_sgd.errors import SettingError, quoted
-from stream_sgd.features import Features, Kind
-from stream_sgd.values import Task
 
 Format: TypeAlias = Literal["csv", "jsonl", "libsvm", "excel", "parquet"]
 
@@ -15,8 +16,8 @@ STDIN = "-"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
-    """The `source` section of a pipeline. What is None is settled from the input's head."""
+class SourceSettings:
+    """The `source` section of a pipeline. What is None is inferred from the input's head."""
 
     path: str | None = None
     format: Format | None = None
@@ -68,8 +69,9 @@ class Roles:
     id: str | None = None
     weight: str | None = None
     classes: Sequence[str] | None = None
-    features: Features = field(default_factory=Features)
-    needed: Mapping[str, Kind] = field(default_factory=dict)  # The columns that a model uses.
-    labels_apart: bool = False  # They have files of their own, so the rows need no target.
+    features: FeatureSettings = field(default_factory=FeatureSettings)
+    needed: Sequence[Column] = ()  # The columns that a model uses.
+    labels_apart: bool = False  # Labels have files of their own, so the rows need no target.
+    labels_only: bool = False  # These are those files.
     predicting: bool = False  # Then only the id and the needed columns are read.
     sparse: bool = False  # The model's numbers are then not among its columns, so all are read.

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_sgd.model.tallies import BINS, ClassTally, odds_of_bins
-from stream_sgd.pipeline.state import METRIC_NAMES, State
-from stream_sgd.values import Floats
+from stream_sgd.jit.types import Floats
+from stream_sgd.model.metrics.accumulators import BINS, ClassAccumulator, odds_of_bins
+from stream_sgd.pipeline.store.state import METRIC_NAMES, State
 from stream_sgd.web.subject import Subject
 
 LISTED, TRACED, MOST_CLASSES, MOST_DOTS = 200, 8, 10, 1_000
@@ -18,25 +18,25 @@ def figures(subject: Subject) -> dict[str, Any]:
         state = subject.state
         layout, model = state.layout, state.model
         arguments = model.arguments()
-        settings = {**arguments.pop("features"), **arguments, **state.notes.roles}
-        settings |= {k: v for k, v in state.notes.learning.items() if k.startswith("training.")}
+        settings = {**arguments.pop("features"), **arguments, **state.roles}
+        settings |= {k: v for k, v in state.learning.items() if k.startswith("training.")}
         found = {
             "name": subject.name,
-            "target": state.notes.roles.get("target"),
+            "target": state.roles.get("target"),
             "summary": subject.summary(),
             "pulse": subject.pulse(),
             "metric_names": METRIC_NAMES,
             "window": state.scoreboard.window,
             "curve": _learning_curve(state),
             "coefficients": _coefficients(state),
-            "reasons": sorted(state.notes.reasons.items(), key=lambda item: -item[1]),
+            "reasons": sorted(state.rows.reasons.items(), key=lambda item: -item[1]),
             "layout": layout and layout.describe(),
             "settings": [
                 [key, value] for key, value in settings.items() if value not in (None, (), [])
             ],
         }
-        if isinstance(tally := state.scoreboard.overall, ClassTally):
-            return found | {"ranking": _ranking(state, tally)}
+        if isinstance(sums := state.scoreboard.overall, ClassAccumulator):
+            return found | {"ranking": _ranking(state, sums)}
         recent = state.scoreboard.recent_rows().rows(np.s_[-MOST_DOTS:])
         return found | {
             "dots": {"actual": _list(recent.actual), "predicted": _list(recent.predictions)}
@@ -58,10 +58,8 @@ def _learning_curve(state: State) -> dict[str, Any]:
     before = now[earlier]
     with np.errstate(all="ignore"):
         if state.model.task == "regression":
-            (weight, mean, deviance, error), (weight_0, mean_0, deviance_0, error_0) = (
-                now.T,
-                before.T,
-            )
+            weight, mean, deviance, error = now.T
+            weight_0, mean_0, deviance_0, error_0 = before.T
             # Chan's formula for joining two sets' deviances, solved for the second set.
             between = (mean - mean_0) ** 2 * weight * weight_0 / (weight - weight_0)
             recent = 1 - (error - error_0) / (deviance - deviance_0 - between)
@@ -92,7 +90,7 @@ def _coefficients(state: State) -> dict[str, Any]:
         label = feature["label"] or (labels[0] if labels else None)
         points = [
             (rows, _traced(then, effects, feature["name"], label))
-            for rows, then, effects in state.notes.traces
+            for rows, then, effects in state.traces
         ]
         rows, effects = zip(*points, (state.rows.read, feature["effect"]), strict=True)
         paths.append({**feature, "rows": rows, "effects": effects})
@@ -111,16 +109,16 @@ def _traced(
     return -float(own[0])
 
 
-def _ranking(state: State, tally: ClassTally) -> list[dict[str, Any]]:
+def _ranking(state: State, sums: ClassAccumulator) -> list[dict[str, Any]]:
     """A ROC curve and a calibration curve for the positive class, or for each common class."""
     labels, positive = state.model.labels, state.model.positive_label
-    common = np.argsort(-tally.support, kind="stable")[:MOST_CLASSES].tolist()
+    common = np.argsort(-sums.support, kind="stable")[:MOST_CLASSES].tolist()
     chances = 1 - 1 / (1 + odds_of_bins())
     groups, curves = (chances * CALIBRATION_BINS).astype(np.intp), []
     for number in common if positive is None else [labels.index(positive)]:
-        if number >= len(tally.odds) or (auc := tally.roc_auc(number)) is None:
+        if number >= len(sums.odds) or (auc := sums.roc_auc(number)) is None:
             continue
-        others, own = tally.odds[number]
+        others, own = sums.odds[number]
         alarms, hits = (
             np.append(0, np.cumsum(counts[::-1])) / counts.sum() for counts in (others, own)
         )

@@ -9,13 +9,13 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from stream_sgd import checkpoint
+from stream_sgd.checkpoint import archive
 from stream_sgd.web.figures import figures
 from stream_sgd.web.subject import Subject
 
 
 def write_report(subject: Subject, path: Path) -> None:
-    with checkpoint.replacing(path) as file:
+    with archive.replacing(path) as file:
         file.write(render(figures(subject)).encode())
 
 

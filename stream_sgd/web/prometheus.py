@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stream_sgd.pipeline.state import METRIC_NAMES
+from stream_sgd.pipeline.store.state import METRIC_NAMES
 from stream_sgd.web.subject import Subject
 
 PULSE = {

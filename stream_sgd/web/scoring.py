@@ -1,15 +1,15 @@
-"""`POST /predict`: objects go the way of a JSON Lines file, so a score is what `predict` gives."""
+"""`POST /predict`: objects are read as a JSON Lines file is, so a score is what `predict` gives."""
 
 from typing import Any
 
-import numpy as np
-
-from stream_sgd.model.estimator import Lessons
-from stream_sgd.pipeline.state import State
-from stream_sgd.read import cells, jsonl
-from stream_sgd.read.layout import Column, Layout
-from stream_sgd.read.settings import Roles, Source
-from stream_sgd.values import name_key
+from stream_sgd.data.numbers import Style
+from stream_sgd.model.base import Model
+from stream_sgd.model.metrics.accumulators import Scored
+from stream_sgd.pipeline.output.predictions import PROBABILITY_PREFIX, answers, probability_columns
+from stream_sgd.read.formats import jsonl
+from stream_sgd.read.layout.convert import convert
+from stream_sgd.read.layout.layout import Layout
+from stream_sgd.read.settings import Roles
 
 
 class BadRowError(ValueError):
@@ -18,44 +18,30 @@ class BadRowError(ValueError):
         self.row = row
 
 
-def score(state: State, objects: list[Any]) -> list[dict[str, Any]]:
-    model = state.model
+def score(model: Model, objects: list[Any]) -> list[dict[str, Any]]:
+    if not objects:
+        return []
     if model.sparse:  # Any key may be a feature, so there is no table to make.
-        return [_score_dict(model, row, x) for row, x in enumerate(objects)]
-    known = state.layout.by_key if state.layout else {}
-    columns = {
-        name: known.get(name_key(name), Column(name, "feature"))._replace(name=name, kind=kind)
-        for name, kind in model.column_kinds.items()
-    }
-    layout = Layout("jsonl", tuple(columns), columns)
-    source = Source(na_values=state.notes.source.get("na_values", ()))
-    rows = cells.convert(
-        jsonl.parse_objects(objects, layout, only_known=True), layout, source, Roles()
-    )
-    if rows.problems:
-        raise BadRowError(*min(rows.problems.items()))
-    scored = model.process(rows.table, layout.kinds, Lessons.none(len(objects)))
-    if model.task == "regression":
-        return [{"prediction": value} for value in scored.predictions.tolist()]
-    labels = [str(label) for label in model.labels]
-    numbers = np.nan_to_num(scored.predictions).astype(np.intp).tolist()
-    answers: list[dict[str, Any]] = [{"prediction": labels[n] if labels else None} for n in numbers]
-    for answer, chances in zip(
-        answers, scored.scores.tolist() if model.has_probabilities else (), strict=False
-    ):
-        answer["probabilities"] = dict(zip(labels, chances, strict=True))
-    return answers
+        scored = Scored.join([_score_dict(model, row, x) for row, x in enumerate(objects)])
+    else:
+        columns = {column.name: column._replace(**Style()._asdict()) for column in model.columns}
+        layout = Layout("jsonl", tuple(columns), columns)
+        rows = convert(jsonl.parse_objects(objects, layout, only_known=True), layout, Roles())
+        if rows.problems:
+            raise BadRowError(*min(rows.problems.items()))
+        scored = model.process(rows.batch)
+    classes = probability_columns(model)
+    found = {name: cells.to_pylist() for name, cells in answers(model, scored, classes).items()}
+    if classes:
+        chances = zip(*(found.pop(PROBABILITY_PREFIX + label) for label in classes), strict=True)
+        found["probabilities"] = [dict(zip(classes, row, strict=True)) for row in chances]
+    return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
 
-def _score_dict(model: Any, row: int, x: Any) -> dict[str, Any]:
+def _score_dict(model: Model, row: int, x: Any) -> Scored:
     if not isinstance(x, dict):
         raise BadRowError(row, jsonl.NOT_AN_OBJECT)
     try:
-        prediction = model.predict_one(x)
+        return model.score_one(x)
     except (ValueError, TypeError) as error:
         raise BadRowError(row, str(error)) from None
-    if model.task == "regression" or prediction is None:
-        return {"prediction": prediction}
-    chances = model.predict_proba_one(x) if model.has_probabilities else {}
-    spelt = {"probabilities": {str(label): p for label, p in chances.items()}} if chances else {}
-    return {"prediction": str(prediction), **spelt}

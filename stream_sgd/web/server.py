@@ -55,9 +55,8 @@ def serving(subject: Subject, address: str) -> Iterator[None]:
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="server", daemon=True)
-        sys.setswitchinterval(
-            0.001
-        )  # A request passes between threads, and waits this long at each.
+        # A request passes between threads, and waits this long at each.
+        sys.setswitchinterval(0.001)
         thread.start()
         log.warning(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}")
         try:
@@ -116,11 +115,10 @@ def _application(subject: Subject) -> Starlette:
         objects, model = asked if isinstance(asked, list) else [asked], subject.state.model
         try:
             with subject.lock:
-                if len(objects) > (
-                    most := MOST_CELLS // (len(model.column_kinds) + len(model.labels) + 1)
-                ):
+                most = MOST_CELLS // (len(model.columns) + len(model.labels) + 1)
+                if len(objects) > most:
                     raise HTTPException(413, f"Send at most {most:,} rows at a time.")
-                answers = score(subject.state, objects)
+                answers = score(model, objects)
         except BadRowError as error:
             return _json({"error": str(error), "row": error.row + 1}, 422)
         return _json(answers if asked is objects else answers[0])

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from stream_sgd.pipeline.predict import open_model
-from stream_sgd.pipeline.runner import Run
-from stream_sgd.pipeline.state import State
+from stream_sgd.pipeline.run import Run
+from stream_sgd.pipeline.store.state import State
 
 STUCK_SECONDS = 300  # A loop that has not turned for this long is not well.
 
@@ -48,7 +48,7 @@ class LiveRun:
         run, now = self._run, time.monotonic()
         return {
             "seconds": now - self._began,
-            "lag_bytes": run.inputs.bytes_behind,
+            "lag_bytes": run.source.bytes_behind,
             "last_row_age": now - (run.loop.last_row_at or self._began),
             "last_checkpoint_age": now - (run.session.saved_at or self._began),
         }

@@ -1,4 +1,4 @@
 """The row step, in Python that numba compiles: standardise, margins, slope, step.
 
-Start at `rows.row_step`. `state` describes the five arrays that it works in.
+Start at `step.row_step`. `arrays` describes the five arrays that it works in.
 """

@@ -6,19 +6,19 @@ decay changes one number. Lane 1 holds u, such that the sum of all iterates is (
 
 import math
 
-from stream_sgd.compiled import inlined
-from stream_sgd.model.kernel.lanes import WIDTH, Lanes, lane, lanes, load, store
+from stream_sgd.jit.compile import inlined
+from stream_sgd.jit.simd import WIDTH, Lanes, lane, lanes, load, store
+from stream_sgd.jit.types import Floats
+from stream_sgd.model.kernel.arrays import DIVERGED, INTERCEPT, MARGINS, PAID, Learner, Z
 from stream_sgd.model.kernel.linear import signed_target, slot_of, truncate
 from stream_sgd.model.kernel.losses import loss_and_slope
-from stream_sgd.model.kernel.state import DIVERGED, INTERCEPT, MARGINS, PAID, Learner, Z
-from stream_sgd.values import Floats
+from stream_sgd.model.settings import SCHEDULES
 
-SCHEDULES = ("auto", "constant", "adaptive", "optimal", "invscaling")
 AUTO, CONSTANT, ADAPTIVE, OPTIMAL, INVSCALING = range(len(SCHEDULES))
 
 SLOPE_LIMIT = 1e12
 SMALLEST_SCALE = 1e-3  # Below it, v and u would start to cancel each other's digits.
-WILD = 1e6  # A slope this many times the largest target is no honest error.
+WILD = 1e6  # A slope this many times the largest target means divergence.
 PATIENCE = 200  # Rows that a falling rate gets to come back from wild slopes.
 
 

@@ -1,10 +1,10 @@
 """What every schedule shares: the margin of a row, the sign of its class, the L1 penalty."""
 
-from stream_sgd.compiled import inlined
-from stream_sgd.machine import unsigned
-from stream_sgd.model.kernel.lanes import Lanes, lanes, load, maximum, where
-from stream_sgd.model.kernel.state import SLOT, Learner, Z
-from stream_sgd.values import Floats
+from stream_sgd.jit.compile import inlined
+from stream_sgd.jit.intrinsics import unsigned
+from stream_sgd.jit.simd import Lanes, lanes, load, maximum, where
+from stream_sgd.jit.types import Floats
+from stream_sgd.model.kernel.arrays import SLOT, Learner, Z
 
 
 @inlined

@@ -2,45 +2,15 @@
 
 import math
 
-from stream_sgd.compiled import inlined
-from stream_sgd.model.kernel.lanes import (
-    Lanes,
-    absolute,
-    clip,
-    exp,
-    lane,
-    lanes,
-    log,
-    maximum,
-    where,
-)
-from stream_sgd.model.kernel.state import OUTPUT, Learner
-from stream_sgd.values import Floats
+from stream_sgd.jit.compile import inlined
+from stream_sgd.jit.simd import Lanes, absolute, clip, exp, lane, lanes, log, maximum, where
+from stream_sgd.jit.types import Floats
+from stream_sgd.model.kernel.arrays import OUTPUT, Learner
+from stream_sgd.model.settings import LOSSES
 
-NAMES = (
-    "log_loss",
-    "brier",
-    "hinge",
-    "perceptron",
-    "squared_hinge",
-    "modified_huber",
-    "squared_error",
-    "huber",
-    "epsilon_insensitive",
-    "squared_epsilon_insensitive",
-)
-(
-    LOG_LOSS,
-    BRIER,
-    HINGE,
-    PERCEPTRON,
-    SQUARED_HINGE,
-    MODIFIED_HUBER,
-    SQUARED_ERROR,
-    HUBER,
-    EPSILON_INSENSITIVE,
-    SQUARED_EPSILON_INSENSITIVE,
-) = range(len(NAMES))
+# In the order of `settings.LOSSES`.
+LOG_LOSS, BRIER, HINGE, PERCEPTRON, SQUARED_HINGE, MODIFIED_HUBER = range(6)
+SQUARED_ERROR, HUBER, EPSILON_INSENSITIVE, SQUARED_EPSILON_INSENSITIVE = range(6, len(LOSSES))
 
 TINY = 1e-300
 TOWARD = (-1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)  # Each of two classes' side of the margin.
@@ -48,7 +18,7 @@ TOWARD = (-1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)  # Each of two classes' side 
 
 @inlined
 def loss_and_slope(s: Learner, margin: Lanes, y: float) -> tuple[Lanes, Lanes, Lanes]:
-    """The loss, its slope dL/dm, and a stiffness h such that a step of slope/h is far enough."""
+    """The loss, its slope dL/dm, and a curvature h such that a step of slope/h is far enough."""
     if s.loss <= BRIER:
         return logistic_loss(s.loss, margin * y, y)
     if s.loss <= MODIFIED_HUBER:
@@ -63,11 +33,11 @@ def logistic_loss(loss: int, agreement: Lanes, y: float) -> tuple[Lanes, Lanes, 
     if loss == BRIER:
         slope = miss * miss * (1.0 - miss)
         return 0.5 * miss * miss, slope * -y, slope * 0.25
-    return log(1.0 + odds) + maximum(0.0 - agreement, 0.0), miss * -y, logistic_stiffness(miss)
+    return log(1.0 + odds) + maximum(0.0 - agreement, 0.0), miss * -y, logistic_curvature(miss)
 
 
 @inlined
-def logistic_stiffness(miss: Lanes) -> Lanes:
+def logistic_curvature(miss: Lanes) -> Lanes:
     """The curvature p(1 - p), with a floor for rows that are far on the wrong side."""
     return miss * maximum(1.0 - miss, 0.1)
 
@@ -105,7 +75,7 @@ def residual_loss(loss: int, residual: Lanes, epsilon: float) -> tuple[Lanes, La
 @inlined
 def to_probabilities(s: Learner, row: Floats, softmax: bool, best: int) -> None:
     """Turn the classes' margins in `row[OUTPUT]` into probabilities, if the loss has any."""
-    if s.loss <= BRIER and s.classes == 2:  # With no branch on the sign, which nothing foretells.
+    if s.loss <= BRIER and s.classes == 2:  # Branch-free: the sign is unpredictable.
         margins = lanes(TOWARD) * row[OUTPUT, 1]
         odds = exp(0.0 - absolute(margins))
         shares = where(margins > 0.0, 1.0, odds) / (1.0 + odds)

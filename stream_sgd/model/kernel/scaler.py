@@ -2,8 +2,9 @@
 
 import math
 
-from stream_sgd.compiled import between, inlined
-from stream_sgd.model.kernel.lanes import (
+from stream_sgd.data.values import LARGEST_NUMBER
+from stream_sgd.jit.compile import between, inlined
+from stream_sgd.jit.simd import (
     WIDTH,
     Lanes,
     Mask,
@@ -17,21 +18,21 @@ from stream_sgd.model.kernel.lanes import (
     store,
     where,
 )
-from stream_sgd.model.kernel.linear import slot_of
-from stream_sgd.model.kernel.state import (
+from stream_sgd.jit.types import Floats
+from stream_sgd.model.kernel.arrays import (
     COUNT,
     DEVIANCE,
     FACTOR_BASE,
     FACTORS,
     INTERCEPT,
     LATE_COUNT,
-    MARK_SIZE,
-    MARK_SQUARES,
     MEAN,
     NUMBERS,
     PER_SD,
     RANK,
     SD,
+    SEEN,
+    SIZE,
     SLOT,
     SQUARES,
     STANDARD,
@@ -40,7 +41,7 @@ from stream_sgd.model.kernel.state import (
     Learner,
     Z,
 )
-from stream_sgd.values import LARGEST_NUMBER, Floats
+from stream_sgd.model.kernel.linear import slot_of
 
 Z_LIMIT = 10.0
 HOLD_FROM, HOLD_SDS = 32.0, 30.0  # From this value on, one outlier cannot flatten a column.
@@ -49,9 +50,9 @@ LANE_NUMBERS = (0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0)
 
 
 @inlined
-def standardise(tallies: Floats, scaler: Floats, s: Learner, row: Floats, marks: int) -> int:
+def standardise(stats: Floats, scaler: Floats, s: Learner, row: Floats, sparse: int) -> int:
     """Fill in each entry's z, add the missing-value flags and the intercept, and count entries."""
-    gaps = False
+    has_missing = False
     for j in range(0, s.numbers, WIDTH):
         x = load(row, (NUMBERS, j))
         if any_of(absolute(x) > LARGEST_NUMBER):
@@ -60,31 +61,31 @@ def standardise(tallies: Floats, scaler: Floats, s: Learner, row: Floats, marks:
         z = where(x <= x, z if s.scale else x, 0.0)
         store(row, (STANDARD, j), z)
         store(row, (Z, j), z)
-        gaps |= any_of(where(x <= x, s.numbers, lanes(LANE_NUMBERS) + j) < s.numbers)
+        has_missing |= any_of(where(x <= x, s.numbers, lanes(LANE_NUMBERS) + j) < s.numbers)
 
-    end: int = s.numbers + marks
+    end: int = s.numbers + sparse
     if s.sparse or s.interactions:
         for entry in between(s.numbers, end):
-            row[Z, entry] = z_of_mark(tallies, s, row, entry)
+            row[Z, entry] = z_of_sparse(stats, s, row, entry)
     else:
         for entry in range(s.numbers, end, WIDTH):
             store(row, (Z, entry), lanes(1.0))
 
-    for j in range(s.numbers if gaps else 0):
+    for j in range(s.numbers if has_missing else 0):
         # Until its first value a column has no flag: an absent key then equals an empty cell.
         if math.isnan(row[NUMBERS, j]) and scaler[COUNT, j] > 0:
-            row[SLOT, end], row[VALUE, end], row[Z, end] = 1 + s.numbers + j, 1.0, 1.0
+            row[SLOT, end], row[VALUE, end], row[Z, end] = s.first_flag + j, 1.0, 1.0
             end += 1
     row[SLOT, end], row[VALUE, end], row[Z, end] = INTERCEPT, 1.0, 1.0
     return end + 1
 
 
 @inlined
-def z_of_mark(tallies: Floats, s: Learner, row: Floats, entry: int) -> float:
+def z_of_sparse(stats: Floats, s: Learner, row: Floats, entry: int) -> float:
     z: float = row[VALUE, entry] if s.sparse else 1.0
     if s.sparse and s.scale:
         # Centring would fill in a sparse number's zeros, so it is only divided by its size.
-        size = tallies[slot_of(row, entry), MARK_SIZE]
+        size = stats[slot_of(row, entry), SIZE]
         z = min(max(z / (size if size > 0.0 else abs(z)), -Z_LIMIT), Z_LIMIT)
     factors = int(row[FACTORS, entry]) if s.interactions else 0
     while factors > 0:
@@ -94,7 +95,7 @@ def z_of_mark(tallies: Floats, s: Learner, row: Floats, entry: int) -> float:
 
 
 @inlined
-def observe(tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: int) -> None:
+def observe(stats: Floats, scaler: Floats, s: Learner, row: Floats, entries: int) -> None:
     """Take the row into the statistics."""
     unranked = False
     for j in range(0, s.numbers, WIDTH):
@@ -104,12 +105,12 @@ def observe(tallies: Floats, scaler: Floats, s: Learner, row: Floats, entries: i
         update_moments(scaler, j, x)
     s.unranked = unranked
     for entry in between(s.numbers, entries):
-        tallies[slot_of(row, entry), MARK_SQUARES] += row[Z, entry] * row[Z, entry]
+        stats[slot_of(row, entry), SEEN] += row[Z, entry] * row[Z, entry]
     if s.sparse:  # The largest value so far, but one outlier can only double it.
         for entry in between(s.numbers, entries):
-            at = slot_of(row, entry), MARK_SIZE
-            size, value = tallies[at], abs(row[VALUE, entry])
-            tallies[at] = min(max(size, value), 2.0 * size) if size > 0.0 else value
+            at = slot_of(row, entry), SIZE
+            size, value = stats[at], abs(row[VALUE, entry])
+            stats[at] = min(max(size, value), 2.0 * size) if size > 0.0 else value
 
 
 @inlined

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 
-from stream_sgd.pipeline.schema import Cluster
-from stream_sgd.read import parquet
-from stream_sgd.read.layout import Layout
-from stream_sgd.read.positions import HEAD_BYTES, TAIL_BYTES, Position
-from stream_sgd.read.sources import Inputs, finished_files
-from stream_sgd.read.streams import File
+from stream_sgd.pipeline.config.schema import Cluster
+from stream_sgd.read.formats import parquet
+from stream_sgd.read.layout.layout import Layout
+from stream_sgd.read.sources.files import FileSource
+from stream_sgd.read.sources.positions import HEAD_BYTES, TAIL_BYTES, Position
+from stream_sgd.read.sources.streams import File
 
 # The first round is one shard: this share of the input, or less if that is very much.
 OPENING_SHARE, LARGEST_OPENING = 1 / 4, 8 << 20
@@ -30,7 +30,7 @@ class Segment:
 
     path: Path
     layout: Layout
-    start: Position  # Past a file's first segment of a round, only its offset, or its row.
+    start: Position  # After a file's first segment in a round, only its offset or row is right.
     stop: int | None
     size: int  # In bytes.
 
@@ -49,9 +49,9 @@ class Remainder:
 
 
 class Planner:
-    def __init__(self, inputs: Inputs, settings: Cluster) -> None:
-        self._inputs, self._settings = inputs, settings
-        self._paths = deque(finished_files(inputs))
+    def __init__(self, source: FileSource, settings: Cluster) -> None:
+        self._source, self._settings = source, settings
+        self._paths = deque(source.finished_files())
         self.total = sum(path.stat().st_size for path in self._paths)
 
     def next_round(self, bytes_done: int) -> list[Shard]:
@@ -59,9 +59,9 @@ class Planner:
         count, size = self._shape(bytes_done)
         shards: list[Shard] = [[]]
         beginnings: set[int] = set()
-        room, number, finished = size, self._inputs.ledger.next_number(), 0
+        room, number, finished = size, self._source.ledger.next_number(), 0
         for path in self._paths:
-            with closing(File(path, self._inputs.source)) as file:
+            with closing(File(path, self._source.settings)) as file:
                 rest = self._remainder(file, number)
                 if rest and rest.beginning in beginnings:
                     break  # Perhaps a copy, which the ledger can tell once this round is in it.
@@ -94,14 +94,14 @@ class Planner:
         return count, min(int(bytes_done * growth / count), largest, left // count) + 1
 
     def _remainder(self, file: File, number: int) -> Remainder | None:
-        inputs, size = self._inputs, file.stat().st_size
-        if (start := inputs.start_of(file)) is None:
+        source, size = self._source, file.stat().st_size
+        if (start := source.start_of(file)) is None:
             return None
-        if start.number not in inputs.ledger.positions:
+        if start.number not in source.ledger.positions:
             start = replace(start, number=number)
         if file.is_parquet:
             start = start if start.offset else parquet.identify(file, start)
-            with closing(parquet.pieces(file, inputs.settler(file.name), start)) as pieces:
+            with closing(parquet.pieces(file, source.inference(file.name), start)) as pieces:
                 if (piece := next(pieces, None)) is None:
                     return None
             groups = list(
@@ -109,26 +109,26 @@ class Planner:
             )
             cuts = [(rows, size * done // groups[-1][1]) for rows, done in groups]
             done = max((end for rows, end in cuts if rows <= start.line), default=0)
-            inputs.layout = piece.input.layout
+            source.layout = piece.input.layout
             return Remainder(
-                Segment(file.path, inputs.layout, start, None, size - done),
+                Segment(file.path, source.layout, start, None, size - done),
                 cuts,
                 True,
                 start.checksum,
             )
         if start.offset and not file.read_at(start.offset, 1):
             return None
-        if (feed := inputs.open_feed(file, start, final=True)) is None or feed.input is None:
+        if (framer := source.open_framer(file, start, final=True)) is None or framer.input is None:
             return None
-        inputs.layout, start = feed.input.layout, feed.position
-        whole = Segment(file.path, inputs.layout, start, None, size - start.offset * file.is_plain)
+        source.layout, start = framer.input.layout, framer.position
+        whole = Segment(file.path, source.layout, start, None, size - start.offset * file.is_plain)
         return Remainder(
             whole, None, file.is_plain, zlib.crc32(file.read_at(0, sum(start.first_row)))
         )
 
 
 def _cut(file: File, rest: Remainder, size: int) -> tuple[Segment, Remainder | None]:
-    """About `size` bytes off the front. Text is cut at a line end, in the hope of a record's."""
+    """About `size` bytes off the front. Text is cut at a line end, even if that is in quotes."""
     whole, end = rest.whole, file.stat().st_size
     if rest.can_be_cut and size < whole.size:
         wanted = end - whole.size + size

@@ -12,40 +12,41 @@ from typing import Any
 import dask
 from distributed import Client, KilledWorker, LocalCluster
 
+from stream_sgd.data.batch import BadRow
 from stream_sgd.errors import SettingError, StreamSGDError, UsageError, quoted
-from stream_sgd.model import sgd
-from stream_sgd.model.merge import class_numbers, merge_models, merge_scoreboards
 from stream_sgd.pipeline.cluster import worker
 from stream_sgd.pipeline.cluster.plan import Planner, Shard, advanced
 from stream_sgd.pipeline.cluster.worker import Outcome
+from stream_sgd.pipeline.config.schema import Pipeline
 from stream_sgd.pipeline.loop import Loop
-from stream_sgd.pipeline.schema import Pipeline
-from stream_sgd.read.block import BadRow
-from stream_sgd.read.positions import Position
+from stream_sgd.pipeline.store.state import State
 from stream_sgd.read.reader import usable_cores
-from stream_sgd.read.sources import Inputs
-from stream_sgd.read.streams import File, is_pipe
+from stream_sgd.read.sources.files import FileSource
+from stream_sgd.read.sources.positions import Position
+from stream_sgd.read.sources.source import Source, advance
+from stream_sgd.read.sources.streams import File, is_pipe
 
-CONNECT_SECONDS, WORKER_SECONDS, LOOK_UP_SECONDS = 10, 60, 0.25
+CONNECT_SECONDS, WORKER_SECONDS, POLL_SECONDS = 10, 60, 0.25
 
 log = logging.getLogger(__name__)
 
 
-def run_rounds(loop: Loop, inputs: Inputs, address: str, tick: Callable[[], None]) -> None:
+def run_rounds(loop: Loop, source: Source, address: str, tick: Callable[[], None]) -> None:
     session = loop.session
     _check_settings(session.pipeline)
-    inputs.source = replace(inputs.source, path=str(Path(str(inputs.source.path)).absolute()))
-    planner = Planner(inputs, session.pipeline.cluster)
+    assert isinstance(source, FileSource)
+    source.settings = replace(source.settings, path=str(Path(str(source.settings.path)).absolute()))
+    planner = Planner(source, session.pipeline.cluster)
     with _connected(address) as client:
-        _check_workers(client, inputs.paths())
-        while inputs.going() and (shards := planner.next_round(session.state.notes.cluster_bytes)):
+        _check_workers(client, source.paths())
+        while source.going() and (shards := planner.next_round(session.state.cluster_bytes)):
             loop.take_layout(shards[0][0].layout)
-            if (outcomes := _learn(client, loop, inputs, shards, tick)) is None:
+            if (outcomes := _learn(client, loop, source, shards, tick)) is None:
                 return
             with loop.lock:
-                _merge(loop, inputs, shards, outcomes)
+                _merge(loop, source, shards, outcomes)
             session.save()
-            inputs.share_read = min(session.state.notes.cluster_bytes / max(planner.total, 1), 1)
+            source.share_read = min(session.state.cluster_bytes / max(planner.total, 1), 1)
             tick()
 
 
@@ -122,13 +123,12 @@ def _check_workers(client: Any, paths: list[Path]) -> None:
 
 
 def _learn(
-    client: Any, loop: Loop, inputs: Inputs, shards: list[Shard], tick: Callable[[], None]
+    client: Any, loop: Loop, source: FileSource, shards: list[Shard], tick: Callable[[], None]
 ) -> list[Outcome] | None:
     """The round's outcomes, or None if the run is stopped first. `shards` is corrected in place."""
     state = loop.session.state
-    start = worker.Start(
-        pickle.dumps(state.model), state.scoreboard.for_shard(), inputs.source, inputs.roles
-    )
+    for_shard = State(state.model, state.scoreboard.for_shard())
+    start = worker.Start(pickle.dumps(for_shard), source.settings, source.roles)
     # A task, not scattered data: Dask can make it again if the workers that hold it are lost.
     shared = client.submit(worker.hold, start, pure=False)
     futures = [client.submit(worker.learn_shard, shared, shard, pure=False) for shard in shards]
@@ -141,10 +141,10 @@ def _learn(
             shards[number] = corrected
             futures[number] = client.submit(worker.learn_shard, shared, corrected, pure=False)
         try:
-            outcomes.append(futures[number].result(timeout=LOOK_UP_SECONDS))
+            outcomes.append(futures[number].result(timeout=POLL_SECONDS))
         except TimeoutError:
             tick()
-            if not inputs.going():
+            if not source.going():
                 return None
         except (KilledWorker, CancelledError, OSError) as error:
             raise StreamSGDError(
@@ -164,20 +164,20 @@ def _after_overrun(before: Shard, outcome: Outcome, shard: Shard) -> Shard | Non
     return [replace(first, start=replace(first.start, offset=end), stop=stop), *shard[1:]]
 
 
-def _merge(loop: Loop, inputs: Inputs, shards: list[Shard], outcomes: list[Outcome]) -> None:
+def _merge(loop: Loop, source: FileSource, shards: list[Shard], outcomes: list[Outcome]) -> None:
     state, ends, bad = loop.session.state, dict[int, Position](), list[BadRow]()
     for shard, outcome in zip(shards, outcomes, strict=False):
         for segment, covered in zip(shard, outcome.segments, strict=False):
             before = ends.get(segment.start.number, segment.start)
             shift = before.line - segment.start.line
             bad += [row._replace(line=row.line + shift) for row in covered.bad]
-            with closing(File(segment.path, inputs.source)) as file:
+            with closing(File(segment.path, source.settings)) as file:
                 is_cut = file.is_plain and not file.is_parquet
                 lines = covered.end.line - segment.start.line
                 ends[before.number] = (
                     advanced(before, file, covered.end.offset, lines) if is_cut else covered.end
                 )
-    loop.write_rejects(bad)
+    loop.session.reject(bad)
     if outcomes[-1].has_fault:
         raise StreamSGDError(
             f"{bad[-1].file}, line {bad[-1].line}: {bad[-1].reason}: {quoted(bad[-1].text)}\n"
@@ -185,25 +185,12 @@ def _merge(loop: Loop, inputs: Inputs, shards: list[Shard], outcomes: list[Outco
             "the settings, or raise source.max_bad_rows, and run again."
         )
 
-    models = [sgd.restore(outcome.model) for outcome in outcomes]
-    labels = [model.labels for model in models]
-    merge_models(state.model, models)
-    numbered = [
-        (o.scoreboard, class_numbers(own, state.model.labels))
-        for o, own in zip(outcomes, labels, strict=True)
-    ]
-    merge_scoreboards(state.scoreboard, numbered, len(state.model.labels))
+    state.merge([outcome.state for outcome in outcomes])
     for position in ends.values():
-        state.ledger.note(position)
-        inputs.ledger.note(position)
-    inputs.layout, inputs.same_settings = outcomes[-1].segments[-1].layout, True
-    loop.take_layout(inputs.layout)
-    read, learned = sum(o.read for o in outcomes), sum(o.learned for o in outcomes)
-    state.count_bad(bad)
-    state.rows.learned += learned
-    state.rows.unlabelled += read - learned - len(bad)
-    state.rows.read += read
-    state.notes.source_rows += read
-    state.notes.cluster_bytes += sum(segment.size for shard in shards for segment in shard)
-    state.notes.before_last_line = None
+        advance(state.cursor, position.cursor)
+        source.ledger.advance(position.cursor)
+    source.layout, source.same_settings = outcomes[-1].segments[-1].layout, True
+    loop.take_layout(source.layout)
+    state.cluster_bytes += sum(segment.size for shard in shards for segment in shard)
+    state.before_last_line = None
     state.trace_coefficients()

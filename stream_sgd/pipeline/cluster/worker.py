@@ -3,27 +3,25 @@
 import pickle
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
-from stream_sgd.checkpoint import Tree
-from stream_sgd.model.metrics import Scoreboard
-from stream_sgd.pipeline.blocks import process
+from stream_sgd.data.batch import BadRow
+from stream_sgd.pipeline.block_step import BlockStep
 from stream_sgd.pipeline.cluster.plan import Segment, Shard
-from stream_sgd.read import parquet
-from stream_sgd.read.block import BadRow, Block
-from stream_sgd.read.guard import Guard
-from stream_sgd.read.layout import Layout
+from stream_sgd.pipeline.store.state import State
+from stream_sgd.read.bad_rows import TooManyBadRows, within_limit
+from stream_sgd.read.block import Block
+from stream_sgd.read.formats import parquet
+from stream_sgd.read.framing import Framer
+from stream_sgd.read.layout.infer import Inference
+from stream_sgd.read.layout.layout import Layout
 from stream_sgd.read.parser import Parser
-from stream_sgd.read.pieces import Feed, Piece
-from stream_sgd.read.positions import Position
-from stream_sgd.read.settings import Roles, Source
-from stream_sgd.read.settle import Settler
-from stream_sgd.read.streams import File
+from stream_sgd.read.settings import Roles, SourceSettings
+from stream_sgd.read.sources.positions import Ledger, Position
+from stream_sgd.read.sources.source import Piece
+from stream_sgd.read.sources.streams import File
 
 VERSIONED = ("stream-sgd", "numba", "numpy", "pyarrow")
 
@@ -32,9 +30,8 @@ VERSIONED = ("stream-sgd", "numba", "numpy", "pyarrow")
 class Start:
     """What all of a round's shards begin from."""
 
-    model: bytes
-    scoreboard: Scoreboard
-    source: Source
+    state: bytes  # Pickled, so that each shard has a copy of its own.
+    settings: SourceSettings
     roles: Roles
 
 
@@ -49,12 +46,9 @@ class Covered:
 
 @dataclass
 class Outcome:
-    model: Tree
-    scoreboard: Scoreboard
+    state: State
     segments: list[Covered]
-    read: int
-    learned: int
-    has_fault: bool  # Too many bad rows, the last of which ended the shard.
+    has_fault: bool = False  # Too many bad rows, the last of which ended the shard.
 
 
 def survey(paths: list[str]) -> tuple[dict[str, str], list[int | None]]:
@@ -68,43 +62,48 @@ def hold(start: Start) -> Start:
 
 
 def learn_shard(start: Start, shard: Shard) -> Outcome:
-    model, board = pickle.loads(start.model), deepcopy(start.scoreboard)
-    segments: list[Covered] = []
-    guard, parser, learned, fault = Guard(start.source.max_bad_rows), Parser(), 0, None
-    for segment in shard:
-        segments.append(covered := Covered(segment.start, segment.layout))
-        for block in _blocks(segment, start, parser):
-            if fault := guard.check(block):
-                covered.bad += [bad for row, bad in block.bad.items() if row < fault.stop]
-                break
-            if len(block):
-                board.add(process(model, block))
-            learned += int(np.count_nonzero(~np.isnan(block.targets)))
-            covered.end, covered.layout = block.position or covered.end, block.layout
-            covered.bad += block.bad.values()
-        if fault:
-            break
-    return Outcome(model.snapshot(), board, segments, guard.rows, learned, bool(fault))
+    outcome = Outcome(pickle.loads(start.state), [])
+    segments, parser = outcome.segments, Parser()
+
+    def blocks() -> Iterator[Block]:
+        for segment in shard:
+            segments.append(Covered(segment.start, segment.layout))
+            yield from _blocks(segment, start, parser)
+
+    step = BlockStep(outcome.state, reject=lambda rows: segments[-1].bad.extend(rows))
+    try:
+        for block in within_limit(blocks(), start.settings.max_bad_rows):
+            if block:
+                step(block)
+            if block is not None:
+                segments[-1].end = Ledger(block.cursor).latest or segments[-1].end
+                segments[-1].layout = block.layout
+    except TooManyBadRows as error:
+        segments[-1].bad += error.rows
+        outcome.has_fault = True
+    return outcome
 
 
 def _blocks(segment: Segment, start: Start, parser: Parser) -> Iterator[Block]:
-    with closing(File(segment.path, start.source)) as file:
-        settler = Settler(file.name, start.source, start.roles, segment.layout)
+    with closing(File(segment.path, start.settings)) as file:
+        inference = Inference(file.name, start.settings, start.roles, segment.layout)
         if file.is_parquet:
-            pieces = parquet.pieces(file, settler, segment.start, segment.stop)
+            pieces = parquet.pieces(file, inference, segment.start, segment.stop)
         else:
-            pieces = _text_pieces(file, settler, segment)
+            pieces = _text_pieces(file, inference, segment)
         for piece in pieces:
             yield parser.block(piece, parser.parse(piece))
 
 
-def _text_pieces(file: File, settler: Settler, segment: Segment) -> Generator[Piece, None, None]:
+def _text_pieces(
+    file: File, inference: Inference, segment: Segment
+) -> Generator[Piece, None, None]:
     """If the segment's end proves to be inside a quoted field, it goes on to a record's end."""
-    feed, size, further = Feed(file, settler, segment.start), file.stat().st_size, 1
-    feed.resume(segment.start, segment.layout)
+    framer, size, further = Framer(file, inference, segment.start), file.stat().st_size, 1
+    framer.resume(segment.start, segment.layout)
     file.limit = segment.stop or file.limit
-    yield from feed.pieces()
-    while feed.has_half_a_line and file.limit < size:
+    yield from framer.pieces()
+    while framer.has_half_a_line and file.limit < size:
         file.limit, further = file.next_line(file.limit + further), further + 1 + further // 8
-        yield from feed.pieces()
-    yield feed.last_piece(provisional=False)
+        yield from framer.pieces()
+    yield framer.last_piece(provisional=False)

@@ -1,0 +1,1 @@
+"""State on disk: the file, the parts that fill it, and older formats."""

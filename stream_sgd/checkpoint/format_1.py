@@ -1,0 +1,81 @@
+"""Format 1 to format 2. Format 1 saved many fields by position, which are spelt out here."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_sgd.checkpoint.parts import Tree
+
+_STATS = "squares size last_seen absences"
+_SCALER = "count mean deviance late_count late_mean late_deviance sd per_sd squares rank"
+_POSITION = "number name offset line checksum prefixes tail modified first_row"
+_ERRORS = "weight mean deviance squared_error absolute_error"
+_MISSING = "|NA|N/A|n/a|NaN|nan|null|NULL|?|#N/A|#DIV/0!|#VALUE!|#REF!|#NAME?|#NUM!|#NULL!"
+
+
+def from_format_1(tree: Tree) -> Tree:
+    model, run = tree["model"], tree.get("run")
+    layout = run and run["layout"] and _layout(run["layout"], run["notes"]["source"]["na_values"])
+    as_read = {column["name"]: column for column in layout["columns"].values()} if layout else {}
+
+    def columns(pairs: list[list[str]]) -> list[Tree]:
+        return [as_read.get(name, {}) | {"name": name, "kind": kind} for name, kind in pairs]
+
+    model["encoder"]["columns"] = columns(model["encoder"]["columns"])
+    model["parameters"] = parameters = model.pop("memory")
+    parameters["stats"] = _named(_STATS, parameters.pop("tallies").T)
+    parameters["scaler"] = _named(_SCALER, parameters["scaler"])
+    if run is None:
+        return tree
+
+    notes: Tree = run["notes"]
+    board, waiting = tree["metrics"], tree["waiting"]
+    for sums in board["overall"], board["baseline"]:
+        names = _ERRORS if model["task"] == "regression" else "loss_weight loss"
+        sums["sums"] = _record(names, sums["sums"])
+    if model["task"] == "regression":
+        board["guesser"] = {"target": board["baseline"]["sums"][["weight", "mean"]]}
+    else:
+        board["guesser"] = {"counts": board["baseline"]["support"].copy()}
+    board["window"], drift = run["window"], board["drift"]
+    drift |= {
+        "alarms": drift["marks"],
+        "cusum": _record("rows mean variance excess", drift["state"]),
+    }
+    waiting["shapes"] = list(map(columns, waiting["shapes"]))
+    rows = run["rows"] | {key: notes.pop(key) for key in ("source_rows", "recent_bad", "reasons")}
+    notes |= {"cursor": _cursor(run["ledger"]), "label_cursor": _cursor(run["label_ledger"])}
+    return notes | {
+        "model": model,
+        "scoreboard": board,
+        "rows": rows,
+        "waiting": waiting,
+        "layout": layout,
+    }
+
+
+def _named(names: str, values: Any) -> Tree:
+    return dict(zip(names.split(), values, strict=True))
+
+
+def _record(names: str, values: np.ndarray) -> np.ndarray:
+    return values.view([(name, "f8") for name in names.split()])
+
+
+def _cursor(positions: list[list[Any]]) -> Tree:
+    return {f"file {position[0]}": _named(_POSITION, position) for position in positions}
+
+
+def _layout(layout: Tree, na_values: list[str]) -> Tree:
+    style, columns = _named("decimal thousands", layout["style"]), {}
+    for spelling, (name, role, kind, unit, day_first, keeps_na, numbered) in layout["columns"]:
+        has_words = role == "feature" and kind not in (None, "numeric")
+        missing = [word for word in _MISSING.split("|") if word != "NA" or not keeps_na] * has_words
+        columns[spelling] = {
+            **{"name": name, "role": role, "kind": kind, "unit": unit, "numbered": numbered},
+            **({"day_first": day_first} if kind == "datetime" else {}),
+            **(style if kind == "numeric" else {}),
+            "missing": missing + na_values,
+        }
+    framing = _named("delimiter quoting width widest", layout["framing"])
+    return layout | {"columns": columns, "style": style, "framing": framing}

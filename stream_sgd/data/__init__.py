@@ -1,0 +1,1 @@
+"""Values, columns and batches: what the readers and the model both speak."""

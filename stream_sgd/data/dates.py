@@ -1,0 +1,114 @@
+"""Dates as people write them. The time is kept as it is shown, whatever zone follows it."""
+
+import math
+import re
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_sgd.data import arrow
+from stream_sgd.data.values import ZONE_PATTERN, to_moment
+from stream_sgd.errors import quoted
+from stream_sgd.jit.types import Floats
+
+MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    spelling: number
+    for number, name in enumerate(MONTHS.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<a>[0-9]{4}|[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
+    r"(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?:(?P=mark) ?|[.,] )(?P<c>[0-9]{4}|[0-9]{1,2})"
+    r"(?:(?:T|,? +)(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-9]{2})"
+    r"(?:[:.](?P<second>[0-9]{2})(?:[.,][0-9]+)?)?(?: ?(?P<half>[ap])m)?" + ZONE_PATTERN + ")?",
+    re.IGNORECASE,
+)
+_PARTS = (
+    r"^(?P<day>[^:]*[ T])(?P<clock>[0-9]{1,2}:[0-9]{2})"
+    r"(?::(?P<second>[0-5][0-9])(?:[.,][0-9]+)?)?(?P<rest>[^.,:0-9].*|)$"
+)
+_EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
+_FIRST_MOMENT = (datetime.min - _EPOCH) // timedelta(microseconds=1)
+MOMENTS = pa.timestamp("us")
+
+
+def read(text: str, day_first: bool) -> datetime | None:
+    """The moment that `text` shows, if it is a date. `day_first` settles 01/02/2025."""
+    if not (match := _DATE.fullmatch(text)):
+        return None
+    a, b, c = (match[part].lower() for part in "abc")
+    if a.isalpha():
+        month, day, year = a, b, c
+    elif len(a) == 4:
+        year, month, day = a, b, c
+    elif b.isalpha() or day_first or match["mark"] == ".":
+        day, month, year = a, b, c
+    else:
+        month, day, year = a, b, c
+    is_version = len(year) == 2 and match["mark"] != "/" and min(len(day), len(month)) < 2
+    if len(year) == 1 or (month.isdigit() and (is_version or match["mark"] == " ")):
+        return None
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"].lower() == "p")
+    with suppress(ValueError):
+        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # POSIX's rule.
+        number = _MONTH_NUMBERS.get(month) or int(month)
+        return datetime(century + int(year), number, int(day), hour, minute, second)
+    return None
+
+
+def parse(column: arrow.Array, day_first: bool) -> tuple[arrow.Array, dict[int, str]]:
+    """Trimmed strings as moments, to the second, and what is wrong with those that are not."""
+    with suppress(pa.ArrowInvalid):
+        moments = pc.ascii_rtrim(column, "Z").cast(MOMENTS)
+        if arrow.to_integers(moments).min(initial=0) >= _FIRST_MOMENT:
+            return pc.floor_temporal(moments, unit="second"), {}
+    seconds = _by_parts(column, day_first)
+    left = np.flatnonzero(np.isnan(seconds) & arrow.to_flags(column.is_valid()))
+    seconds[left] = arrow.map_to_floats(
+        column.take(arrow.from_numpy(left)), partial(_seconds_of_any, day_first=day_first)
+    )
+    bad = np.flatnonzero(np.isinf(seconds))
+    texts = column.take(arrow.from_numpy(bad)).to_pylist()
+    problems = {
+        row: f"{quoted(text)} is not a date" for row, text in zip(bad.tolist(), texts, strict=True)
+    }
+    is_known = np.isfinite(seconds)
+    whole = arrow.from_numpy(np.where(is_known, seconds, 0).astype(np.int64))
+    moments = whole.cast(pa.timestamp("s")).cast(MOMENTS)
+    return arrow.blank_out(moments, arrow.from_numpy(~is_known)), problems
+
+
+def _by_parts(column: arrow.Array, day_first: bool) -> Floats:
+    """Seconds from 1970, or NaN. Moments all differ, but their days and times of day repeat."""
+    day, clock, second, rest = pc.extract_regex(column, _PARTS).flatten()
+    time = pc.binary_join_element_wise(clock, rest, arrow.text(""))
+    return (
+        arrow.map_to_floats(day, lambda text: _seconds(f"{text}0:00", day_first))
+        + arrow.map_to_floats(time, lambda text: _seconds(f"1970-01-01 {text}", day_first))
+        + arrow.map_to_floats(second, lambda text: float(text or 0))
+    )
+
+
+@lru_cache(maxsize=1 << 14)
+def _seconds(text: str, day_first: bool) -> float:
+    return _since_1970(read(text, day_first))
+
+
+def _seconds_of_any(text: str, day_first: bool) -> float:
+    """NaN if it is missing, and infinity if it is no date."""
+    try:
+        return _since_1970(read(text, day_first) or to_moment(text))
+    except ValueError:
+        return math.inf
+
+
+def _since_1970(moment: datetime | None) -> float:
+    return (moment - _EPOCH) // _SECOND if moment else math.nan

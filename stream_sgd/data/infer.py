@@ -1,0 +1,202 @@
+"""Telling a column's kind: from a Python value's type, or from the text of its first cells."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from stream_sgd.data import dates, numbers
+from stream_sgd.data.column import Column
+from stream_sgd.data.feature_settings import Kind
+from stream_sgd.data.numbers import Style
+from stream_sgd.data.values import MISSING_WORDS, Category, Text, is_iso_date
+from stream_sgd.errors import UsageError, quoted
+
+STRAY_SHARE = 0.05
+MANY_NUMBERS = 20
+PROSE_WORDS = 4  # A column of mostly different values with this many words each is free text.
+
+_HEX_CODE = re.compile(r"[0-9a-f]{6,}", re.IGNORECASE)
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}|\w+")
+
+log = logging.getLogger(__name__)
+
+
+def kind_of_value(value: Any) -> Kind:
+    """The kind that a Python value has by its type."""
+    if isinstance(value, Number | np.bool_):
+        return "numeric"
+    if isinstance(value, Text | Category):
+        return "text" if isinstance(value, Text) else "categorical"
+    is_date = (
+        is_iso_date(value) if isinstance(value, str) else isinstance(value, date | np.datetime64)
+    )
+    return "datetime" if is_date else "categorical"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A column's first cells, counted by their text. Where they leave a doubt, it is raised."""
+
+    file: str
+    column: Column
+    values: Counter[str]  # Those that are not missing.
+    style: Style
+    is_text: bool  # The format says that these are not numbers, as JSON's strings do.
+
+    def typed(self, given: Kind | None, before: Column | None, day_first: bool | None) -> Column:
+        """The column with the `given` kind, or else the one that these cells show.
+
+        `before` is the same column in an earlier input.
+        """
+        column = self.column
+        kind = given or ("numeric" if self.is_numeric() else self._other_kind())
+        if kind == "numeric":
+            unit = column.unit or (before.unit if before else "")
+            return column._replace(kind=kind, unit=unit, **self.style._asdict())
+        if kind == "datetime":
+            day_first = self._is_day_first(before) if day_first is None else day_first
+            column = column._replace(day_first=day_first)
+        keeps_na = kind != "datetime" and (
+            "NA" not in before.missing if before else self._is_codes()
+        )
+        missing = [word for word in MISSING_WORDS if word != "NA" or not keeps_na]
+        return column._replace(kind=kind, missing=(*missing, *column.missing))
+
+    def _unit(self, must_be_numbers: bool) -> str:
+        """The unit, currency or percent sign that most of the numbers carry."""
+        units, examples = Counter[str](), {}
+        for text, count in self.values.items():
+            number, unit = numbers.split_unit(text)
+            if unit and self.style.reads(number):
+                units[unit.strip()] += count
+                examples[unit.strip()] = text
+        if not self._is_most(units.total()):
+            return ""
+        if len(units) == 1:
+            (unit,) = units
+            log.info(f"Column {quoted(self.column.name)} is read as numbers in {quoted(unit)}.")
+            return unit
+        # Seats such as 12A and ranks such as 2nd are words. 5 kg beside 11 lb is a doubt.
+        if not must_be_numbers and all(u.isalpha() and " " not in examples[u] for u in units):
+            return ""
+        first, second, *_ = (quoted(examples[unit]) for unit, _ in units.most_common())
+        raise self._doubt(
+            f"{first} and {second} are numbers in different units.\n"
+            "Convert them to one unit, or list the column under features.categorical."
+        )
+
+    def without_unit(self, must_be_numbers: bool) -> "Evidence":
+        """If the numbers carry a unit, the same with that unit moved to the column."""
+        if not (unit := self._unit(must_be_numbers)):
+            return self
+        bare = Counter[str]()
+        for text, count in self.values.items():
+            bare[numbers.split_unit(text)[0]] += count
+        column = self.column._replace(unit=unit)
+        return replace(self, column=column, values=bare, is_text=False)
+
+    def is_numeric(self) -> bool:
+        return not (self.is_text or self._is_hashes) and self._is_nearly_all(
+            self.values.total() - self._words.total()
+        )
+
+    def _is_codes(self) -> bool:
+        """Whether the values are such as EU and APAC, among which NA would be one more."""
+        return bool(self.values) and all(
+            t.isalpha() and t.isupper() and len(t) > 1 for t in self.values
+        )
+
+    def _other_kind(self) -> Kind:
+        """The kind of a feature that is not numeric."""
+        values, total = self.values, self.values.total()
+        if not self.is_text and not self._is_hashes:
+            self._refuse_half_numbers()
+        elif not self._words and len(values) >= MANY_NUMBERS:
+            log.warning(
+                f"Column {quoted(self.column.name)} holds numbers as strings, so they are "
+                "categories. To learn them as numbers, list it under features.numeric."
+            )
+        if self._is_nearly_all(max(self._dates(day_first) for day_first in (False, True))):
+            return "datetime"
+        # Prose has spaces, or a script that does without them. A path or a UUID has neither.
+        words = sum(
+            len(_WORD.findall(t)) * n for t, n in values.items() if " " in t or not t.isascii()
+        )
+        return (
+            "text" if words >= PROSE_WORDS * total and self._is_most(len(values)) else "categorical"
+        )
+
+    def _is_day_first(self, before: Column | None) -> bool:
+        if (by_month := self._dates(day_first=False)) != (by_day := self._dates(day_first=True)):
+            return by_day > by_month
+        if before:
+            return bool(before.day_first)
+        for text in self.values:
+            if dates.read(text, day_first=False) != dates.read(text, day_first=True):
+                raise self._doubt(
+                    f"the date {quoted(text)} could have its day or its month first.\n"
+                    "Set source.day_first to true or false."
+                )
+        return False
+
+    def refuse_words(self) -> None:
+        """For a column that the settings say is numeric."""
+        if self._is_most(self._words.total()) and self.values.total() > 1:
+            remedy = {
+                "target": "For labels, set task to classification.",
+                "weight": "Name another column as the weight.",
+            }.get(self.column.role, "Take it out of features.numeric.")
+            raise self._doubt(f"holds words, such as {quoted(next(iter(self._words)))}. {remedy}")
+
+    def _refuse_half_numbers(self) -> None:
+        words, total = self._words, self.values.total()
+        numeric = [text for text in self.values if text not in words]
+        # One word among many different numbers is most likely how the file spells a missing value.
+        if self._is_most(total - words.total()) or (
+            len(words) == 1 and len(numeric) >= MANY_NUMBERS
+        ):
+            raise self._doubt(
+                f"holds numbers, such as {quoted(numeric[0])}, but {words.total()} of {total} "
+                f"values are words, such as {quoted(next(iter(words)))}.\n"
+                "List the column under features.categorical; or under features.numeric, to "
+                "reject those rows; or put the words in source.na_values if they mean missing."
+            )
+        if self._is_most((marked := self._those(numbers.looks_like_number) & words).total()):
+            raise self._doubt(
+                f"{quoted(next(iter(marked)))} is not marked as the other numbers are.\nSet "
+                "source.decimal and source.thousands, or list it under features.categorical."
+            )
+
+    @cached_property
+    def _words(self) -> Counter[str]:
+        return self._those(lambda text: not self.style.reads(text))
+
+    @property
+    def _is_hashes(self) -> bool:
+        """Hexadecimal codes of one length, of which some may happen to be all digits."""
+        is_one_length = len(set(map(len, self.values))) == 1
+        return bool(self._words) and is_one_length and all(map(_HEX_CODE.fullmatch, self.values))
+
+    def _those(self, test: Callable[[str], object]) -> Counter[str]:
+        return Counter({text: count for text, count in self.values.items() if test(text)})
+
+    def _dates(self, day_first: bool) -> int:
+        return self._those(lambda text: dates.read(text, day_first)).total()
+
+    def _is_most(self, count: int) -> bool:
+        return 2 * count > self.values.total()
+
+    def _is_nearly_all(self, count: int) -> bool:
+        total = self.values.total()
+        return self._is_most(count) and total - count <= max(1, STRAY_SHARE * total)
+
+    def _doubt(self, problem: str) -> UsageError:
+        return UsageError(f"{self.file}, column {quoted(self.column.name)}: {problem}")

@@ -1,0 +1,145 @@
+"""What counts as missing, as a number, as the same label, and as the same column name."""
+
+import math
+import re
+import unicodedata
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from stream_sgd.errors import quoted
+
+Task: TypeAlias = Literal["classification", "regression"]
+
+LARGEST_NUMBER = 1e100  # Its square, summed over any stream, is still a float.
+LONGEST_NAME = 1_000
+MOST_COLUMNS = 100_000
+MOST_CLASSES = 1_000
+
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
+# Among words, only these exact spellings are missing: "None" is an answer, and "Nan" is a name.
+MISSING_WORDS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?", *_SPREADSHEET_ERRORS)
+# Among numbers, any letter case will do.
+MISSING_NUMBERS = frozenset({word.lower() for word in MISSING_WORDS} | {"none"})
+TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+
+NUMBER_PATTERN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_NUMBER = re.compile(NUMBER_PATTERN)
+TIME_PATTERN = r"(?:[T ]+[0-9]{1,2}[:.][0-9]{2}(?:[:.][0-9]{2}(?:[.,][0-9]+)?)?)?"
+ZONE_PATTERN = r"(?: ?(?:Z|UTC|[+-][0-9]{2}(?::?[0-9]{2})?))?"
+_ISO_DATE = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]" + TIME_PATTERN + ZONE_PATTERN)
+_WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
+
+
+class Text(str):
+    """A string that is free text, to be learnt word by word rather than as one category."""
+
+    __slots__ = ()
+
+
+class Category(str):
+    """A string that is a category, though it may look like a date."""
+
+    __slots__ = ()
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, pandas' NA and NaT, or blank text."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def tidy(text: str) -> str:
+    """Text without outer spaces, in one Unicode form."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def name_key(name: object) -> str:
+    """What column names are matched and ordered by."""
+    text = str(name)
+    return text.strip().lower() if text.isascii() else tidy(text).casefold()
+
+
+def to_number(value: Any) -> float:
+    """A value of a numeric column as a float, NaN if it is missing; else ValueError."""
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, str):
+        word = value.strip().lower()
+        if word in MISSING_NUMBERS:
+            return math.nan
+        if word in TRUTH_VALUES:
+            return TRUTH_VALUES[word]
+        if not _NUMBER.fullmatch(word):
+            raise ValueError(f"{quoted(value)} is not a number")
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    except TypeError:
+        raise ValueError(f"{quoted(value)} is not a number") from None
+    if abs(number) > LARGEST_NUMBER:
+        raise ValueError(f"{quoted(value)} is larger than {LARGEST_NUMBER:g}")
+    return number
+
+
+def to_weight(value: Any) -> float:
+    """A row's weight, which is a number from 0 up; else ValueError."""
+    weight = to_number(value)
+    if not weight >= 0:
+        raise ValueError(f"{quoted(value)} is not a weight, which is a number from 0 up")
+    return weight
+
+
+def to_category(value: Any) -> str:
+    """A value of a categorical column as its name, "" if it is missing. 12.0 is 12; True is 1."""
+    if is_missing(value):
+        return ""
+    text = tidy(str(int(value) if isinstance(value, bool | np.bool_) else value))
+    whole = _WHOLE_WITH_POINT.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def is_iso_date(text: str) -> bool:
+    return _ISO_DATE.fullmatch(text.strip()) is not None
+
+
+def to_moment(value: Any) -> datetime | None:
+    """A value of a datetime column as the local time that it shows; else ValueError."""
+    if is_missing(value) or (isinstance(value, str) and value.strip().lower() in MISSING_NUMBERS):
+        return None
+    if not isinstance(value, datetime):
+        try:
+            value = datetime.fromisoformat(str(value).strip())
+        except ValueError:
+            raise ValueError(f"{quoted(value)} is not a date such as 2025-01-31") from None
+    moment: datetime = value.replace(tzinfo=None)
+    return moment
+
+
+def label_key(label: Any) -> Decimal | str:
+    """What labels are matched by: 1, 1.0, "+1" and True are one label, as are Good and "good."."""
+    return _label_key(str(label))
+
+
+@lru_cache(maxsize=1 << 12)
+def _label_key(text: str) -> Decimal | str:
+    word = name_key(text)
+    word = word.rstrip(".,;:!").strip("'\" ") or word
+    if word in TRUTH_VALUES:
+        return Decimal(TRUTH_VALUES[word])
+    with suppress(InvalidOperation):  # An exponent of twenty digits makes a word.
+        if _NUMBER.fullmatch(word):
+            return Decimal(word)
+    return word
+
+
+def label_order(label: Any) -> tuple[bool, Decimal | str]:
+    """What labels are sorted by: numbers as numbers, and then words."""
+    key = label_key(label)
+    return isinstance(key, str), key

@@ -1,0 +1,1 @@
+"""How Python becomes machine code here, and the instructions that numba lacks."""

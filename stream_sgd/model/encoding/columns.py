@@ -1,0 +1,74 @@
+"""The columns that a model knows, in the order of their names, and the fields that they make."""
+
+from collections.abc import Iterable
+from itertools import product
+
+import numpy as np
+
+from stream_sgd.data.column import Column
+from stream_sgd.data.feature_settings import FeatureSettings, matches
+from stream_sgd.data.values import LONGEST_NAME, MOST_COLUMNS
+from stream_sgd.errors import LimitError, quoted
+from stream_sgd.model.encoding.tokens import parts_of
+from stream_sgd.model.encoding.vocabulary import Field
+
+SPARSE_NUMBERS = Field(column="", identity="", prefix="")  # Its cells are the features' names.
+
+
+class Columns:
+    """An unchanging set of columns. Sparse numbers are not among them: they are vocabulary."""
+
+    def __init__(self, columns: Iterable[Column], features: FeatureSettings, sparse: bool) -> None:
+        self.features, self.sparse = features, sparse
+        self.by_key = {
+            column.key: column for column in sorted(columns, key=lambda column: column.key)
+        }
+        self.numeric = [column for column in self.by_key.values() if column.kind == "numeric"]
+        self.tokenized = [column for column in self.by_key.values() if column.kind != "numeric"]
+        self.numeric_keys = tuple(column.key for column in self.numeric)
+        self.tokenized_keys = {column.key for column in self.tokenized}
+        self.categorical_keys = {c.key for c in self.tokenized if c.kind == "categorical"}
+        self.fields, self.pairs = self._fields()
+        self.seeds = np.array([field.seed for field in self.fields], np.uint64)
+
+    def plus(self, columns: Iterable[Column]) -> "Columns":
+        """These columns and some more. Known ones keep their names, and are read the new way."""
+        by_key = dict(self.by_key)
+        for column in columns:
+            name = by_key.get(column.key, column).name.strip()
+            by_key[column.key] = column._replace(name=name)
+            if len(name) > LONGEST_NAME:
+                raise LimitError(
+                    f"The name {quoted(name)} is over {LONGEST_NAME:,} characters. Shorten it."
+                )
+        if len(by_key) > MOST_COLUMNS:
+            raise LimitError(
+                f"A model has at most {MOST_COLUMNS:,} columns. If an absent key means 0, "
+                "set sparse to true."
+            )
+        return Columns(by_key.values(), self.features, self.sparse)
+
+    def _fields(self) -> tuple[list[Field], list[tuple[int, int]]]:
+        """The fields, those with cells first, and the pairs of them that interact."""
+        fields = [
+            Field(c.name, c.key + part, c.name + part, trusted=c.kind != "categorical" or declared)
+            for c in self.tokenized
+            for declared in [self.features.kind_of(c.name) is not None]
+            for part in parts_of(c.kind)
+        ]
+        if self.sparse:
+            fields.append(SPARSE_NUMBERS)
+        if not self.features.interactions:
+            return fields, []
+        fields += [Field(c.name, c.key, c.name, j) for j, c in enumerate(self.numeric, 1)]
+        # One order for all: by name and then by part, whatever the columns' kinds.
+        order = sorted(range(len(fields)), key=lambda f: fields[f].identity)
+        pairs: set[tuple[int, int]] = set()
+        for patterns in self.features.interactions:
+            sides = [
+                [rank for rank, f in enumerate(order) if matches(fields[f].column, [pattern])]
+                for pattern in patterns
+            ]
+            pairs.update((min(pair), max(pair)) for pair in product(*sides))
+        ordered = [(order[a], order[b]) for a, b in sorted(pairs)]
+        return fields, [(f, g) for f, g in ordered if f != g or fields[f].number]

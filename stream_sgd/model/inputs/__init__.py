@@ -1,0 +1,1 @@
+"""Dicts and pandas frames, on their way to the encoder."""

@@ -1,0 +1,1 @@
+"""The default learner, which docs/learner.md describes. Start at `lanes`."""

@@ -1,0 +1,72 @@
+"""The baseline: it predicts the mean, or the class frequencies, of the rows before."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stream_sgd.checkpoint.parts import Part, merged, record
+from stream_sgd.jit.compile import compiled
+from stream_sgd.jit.types import Floats, Integers
+from stream_sgd.model.metrics.accumulators import Scored
+
+
+def _gains_added(own: Floats, shards: Sequence[Floats]) -> Floats:
+    return sum((shard - own for shard in shards), own)
+
+
+def _weighted_mean(own: Any, shards: Sequence[Any]) -> Any:
+    sums = [np.array([1.0, target["mean"].item()]) * target["weight"] for target in (own, *shards)]
+    weight, total = _gains_added(sums[0], sums[1:])
+    own[0] = weight, total / weight if weight else 0.0
+    return own
+
+
+@dataclass(eq=False)
+class Baseline(Part):
+    """A shard starts from a copy of it."""
+
+    counts: Floats = merged(_gains_added, lambda: np.zeros(0))  # The weight of each class.
+    target: Any = merged(_weighted_mean, lambda: record("weight", "mean"))
+
+    def predict(self, scored: Scored) -> Scored:
+        """The same rows with the baseline's predictions. It learns each after predicting it."""
+        self.make_room(scored.scores.shape[1])
+        predictions, scores = np.empty(len(scored.actual)), np.empty_like(scored.scores)
+        _predict(self.counts, self.target, scored.actual, scored.weights, predictions, scores)
+        return scored._replace(predictions=predictions, scores=scores)
+
+    def make_room(self, classes: int) -> None:
+        if classes > len(self.counts):
+            self.counts = np.pad(self.counts, (0, classes - len(self.counts)))
+
+    def renumber(self, numbers: Integers, classes: int) -> None:
+        self.counts = np.bincount(numbers[: len(self.counts)], self.counts, classes).astype(float)
+
+
+@compiled
+def _predict(
+    counts: Floats,
+    target: Any,
+    actual: Floats,
+    weights: Floats,
+    predictions: Floats,
+    scores: Floats,
+) -> None:
+    s = target[0]
+    for i in range(len(actual)):
+        if scores.shape[1] == 0:
+            predictions[i] = s.mean
+            s.weight += weights[i]
+            s.mean += weights[i] / s.weight * (actual[i] - s.mean)
+            continue
+        total, best = 0.0, 0
+        for c in range(scores.shape[1]):
+            total += counts[c]
+            best = c if counts[c] > counts[best] else best
+        predictions[i] = best if total > 0.0 else math.nan
+        for c in range(scores.shape[1]):
+            scores[i, c] = counts[c] / total if counts[c] > 0.0 else math.nan
+        counts[int(actual[i])] += weights[i]

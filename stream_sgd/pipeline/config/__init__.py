@@ -1,0 +1,1 @@
+"""Pipeline files: their keys, reading them, and writing them for `init`."""

@@ -1,0 +1,127 @@
+"""Files of predictions and rejects, which hold each row once however often a run is resumed."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stream_sgd.checkpoint import archive
+from stream_sgd.data import arrow
+from stream_sgd.data.batch import BadRow
+from stream_sgd.errors import UsageError, writing
+from stream_sgd.pipeline.output import lines
+from stream_sgd.read.sources.positions import digest
+
+REJECTS_HEADER = b"file,line,reason,text\n"
+CLAIMED_BYTES = 256
+
+log = logging.getLogger(__name__)
+
+Claim = dict[str, Any]  # A checkpoint's note of an output file: its path, length and last bytes.
+
+
+class OutputFile:
+    """A file that is only appended to, and on resuming is cut back to its checkpoint's length.
+
+    A run first saves its claim to a file and then creates it, so it never shortens another's.
+    """
+
+    def __init__(self, path: Path, header: bytes, claim: Claim | None, restart: bool) -> None:
+        self.path, self._header = path, header
+        self._length, self._descriptor = 0, -1
+        size = path.stat().st_size if path.exists() else 0
+        if claim and size and self._holds(claim, size, header[:4] if restart else header):
+            self._length = 0 if restart else claim["length"]
+        elif size or path.is_dir():
+            raise UsageError(
+                f"{path} is there already, and is not as this run left it. It will not be "
+                "overwritten: move it away, or have the run write elsewhere."
+            )
+        elif claim and claim["length"] > len(header) and not restart:
+            log.warning(f"{path} has been moved or emptied. Starting a new one.")
+        self._last = self._read(max(0, self._length - CLAIMED_BYTES), self._length)
+
+    def open(self) -> None:
+        with writing(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            if os.fstat(self._descriptor).st_size > self._length:
+                os.ftruncate(self._descriptor, self._length)
+            archive.sync_folder(self.path.parent)
+        if not self._length:
+            self.write(self._header)
+
+    def write(self, data: bytes) -> None:
+        with writing(self.path):
+            _write_all(self._descriptor, data)
+        self._length += len(data)
+        self._last = (self._last + data[-CLAIMED_BYTES:])[-CLAIMED_BYTES:]
+
+    def sync(self) -> Claim:
+        """Put all that has been written on the disk, and describe it for a checkpoint."""
+        if self._descriptor >= 0:
+            with writing(self.path):
+                os.fsync(self._descriptor)
+        return {"length": self._length, "last": digest(self._last)}
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+
+    def _holds(self, claim: Claim, size: int, start: bytes) -> bool:
+        """Whether the file starts with its header, and has the claimed bytes."""
+        start = start or b'{"row": '
+        last = self._read(max(0, claim["length"] - CLAIMED_BYTES), claim["length"])
+        return (
+            start.startswith(self._read(0, min(size, len(start)))) and digest(last) == claim["last"]
+        )
+
+    def _read(self, start: int, stop: int) -> bytes:
+        if stop == 0:
+            return b""
+        with self.path.open("rb") as file:
+            file.seek(start)
+            return file.read(stop - start)
+
+
+class OutputStream:
+    """Stdout, a FIFO or a device, which cannot take anything back."""
+
+    def __init__(self, path: Path | None, header: bytes, on_closed: Callable[[], None]) -> None:
+        self._path, self._header, self._on_closed = path, header, on_closed
+        self._is_closed = False
+
+    def open(self) -> None:
+        with writing(self._path or "stdout"):
+            self._file = self._path.open("wb") if self._path else sys.stdout.buffer
+        self.write(self._header)
+
+    def write(self, data: bytes) -> None:
+        try:
+            if not self._is_closed:
+                with writing(self._path or "stdout"):
+                    self._file.write(data)
+                    self._file.flush()
+        except BrokenPipeError:
+            self._is_closed = True
+            self._on_closed()
+
+    def close(self) -> None:
+        if self._path and hasattr(self, "_file"):
+            with suppress(BrokenPipeError):
+                self._file.close()
+
+
+def reject_lines(rows: Iterable[BadRow]) -> bytes:
+    return lines.csv_lines(
+        lines.csv_text(arrow.from_strings(map(str, column))) for column in zip(*rows, strict=True)
+    )
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]

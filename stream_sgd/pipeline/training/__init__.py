@@ -1,0 +1,1 @@
+"""The `training` section: epochs over an input that is spooled to disk."""

@@ -1,0 +1,58 @@
+"""`source.max_bad_rows`: when bad rows have become a fault in the input, and not stray ones."""
+
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from stream_sgd.data.batch import BadRow
+from stream_sgd.errors import StreamSGDError, quoted
+from stream_sgd.read.block import Block
+
+WINDOW = 1_000
+
+log = logging.getLogger(__name__)
+
+
+class TooManyBadRows(StreamSGDError):
+    """`rows` are the bad ones from where reading stopped to where they passed the limit."""
+
+    rows: Sequence[BadRow] = ()
+
+
+def within_limit(
+    blocks: Iterable[Block | None], share: float, rows_before: int = 0, recent: Iterable[int] = ()
+) -> Iterator[Block | None]:
+    """The blocks, until bad rows pass their share of the last WINDOW rows.
+
+    That block is cut before the first of its bad rows that counts, and then TooManyBadRows is
+    raised. `recent` has the numbers of the latest bad rows among the `rows_before`.
+    """
+    bad_numbers = deque(recent)
+    for block in blocks:
+        for row in block.bad if block else ():
+            bad_numbers.append(number := rows_before + row)
+            while bad_numbers[0] <= number - WINDOW:
+                bad_numbers.popleft()
+            if block and len(bad_numbers) > share * WINDOW:
+                rows = [n - rows_before for n in bad_numbers if n >= rows_before]
+                yield block.rows(0, rows[0])
+                count = f"{len(bad_numbers)} of the last {min(number + 1, WINDOW):,} rows are bad"
+                raise _too_many(
+                    [block.bad[n] for n in rows], count if share else "No bad row is allowed"
+                )
+        yield block
+        rows_before += len(block or ())
+
+
+def warn(bad: BadRow) -> None:
+    log.warning(f"Skipping {bad.file}, line {bad.line}: {bad.reason}.")
+
+
+def _too_many(rows: list[BadRow], count: str) -> TooManyBadRows:
+    file, line, reason, text = rows[0]
+    error = TooManyBadRows(
+        f"{file}, line {line}: {reason}: {quoted(text)}\n{count}, so the run has stopped at that "
+        "line. Mend the input or the settings, or raise source.max_bad_rows, and run again."
+    )
+    error.rows = rows
+    return error

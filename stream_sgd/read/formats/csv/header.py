@@ -1,0 +1,225 @@
+"""Where a CSV's table starts, what separates its fields, and what its columns are called."""
+
+import logging
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from stream_sgd.data import numbers
+from stream_sgd.data.values import MISSING_NUMBERS, name_key
+from stream_sgd.errors import UsageError, quoted
+from stream_sgd.read.formats import scanner
+from stream_sgd.read.formats.scanner import END, FIELDS, GOOD, LINE, START, STATUS, Framing, Records
+from stream_sgd.read.layout.infer import Inference
+from stream_sgd.read.layout.layout import Head, Layout
+
+DELIMITERS = "\t;|,"  # Where two would do, the one that is rarer inside values.
+TOP_ROWS = 60  # Titles, the header and some rows to compare it with.
+NEARLY = 0.9
+
+_SEP_LINE = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
+
+log = logging.getLogger(__name__)
+
+
+class FirstRecords:
+    """The first records of a head, cut into cells by one delimiter."""
+
+    def __init__(self, head: bytes, framing: Framing, final: bool, skip: int) -> None:
+        scanned = scanner.scan(head, framing, final)
+        keep = np.flatnonzero((scanned.table[:, LINE] >= skip) & (scanned.table[:, STATUS] == GOOD))
+        self.framing, self.table = framing, scanned.table[keep]
+        self.faults = len(scanned.table) - len(keep)
+        self.texts = _tidy_texts(scanned, keep[:TOP_ROWS])
+        self.rows = [_cells(text, framing) for text in self.texts]
+        widths = Counter[int](self.table[:, FIELDS].tolist())
+        self.width: int = max(widths, key=lambda width: (widths[width], width), default=0)
+        self.agreement = widths[self.width] / max(len(keep), 1) if self.width > 1 else 0.0
+
+    def rows_naming(self, keys: set[str]) -> list[int]:
+        return [n for n, row in enumerate(self._keys) if not keys.isdisjoint(row)]
+
+    @cached_property
+    def _keys(self) -> list[set[str]]:
+        return [set(map(name_key, row)) for row in self.rows]
+
+    def first_full_row(self, among: list[int]) -> int:
+        """The first that is not a title, which fills few cells."""
+        filled = {n: sum(map(bool, self.rows[n])) for n in among}
+        wide = [n for n in among if len(self.rows[n]) >= self.width - 1] or among
+        return next(n for n in wide if 2 * filled[n] > max(filled[n] for n in wide))
+
+    def words_over_numbers(self, row: int) -> list[bool]:
+        """For each column with numbers below `row`, whether `row` has a word there."""
+        below = [cells for cells in self.rows[row + 1 :] if len(cells) >= self.width - 1]
+        verdicts = []
+        for place, cell in enumerate(self.rows[row]):
+            values = [
+                c[place]
+                for c in below
+                if place < len(c) and c[place].lower() not in MISSING_NUMBERS
+            ]
+            if (
+                2 * sum(map(_is_number, values)) > len(values)
+                and cell.lower() not in MISSING_NUMBERS
+            ):
+                verdicts.append(not _is_number(cell))
+        return verdicts
+
+
+def read_head(head: bytes, final: bool, inference: Inference) -> Head | None:
+    """The table's framing and names. None if more of a live feed must come first."""
+    source, file = inference.source, inference.file
+    wanted = {name_key(name) for name in (inference.roles.target, inference.roles.id) if name}
+    wanted = wanted | set(inference.needed) if inference.roles.predicting else wanted
+    top = _choose_delimiter(head, final, inference, wanted)
+    naming = top.rows_naming(wanted)
+    has_table = naming or top.agreement * len(top.table) > 1
+    if not top.rows or not (final or has_table or source.columns or inference.earlier):
+        return None
+
+    is_named = inference.roles.predicting and any(
+        inference.needed.keys() <= set(map(name_key, top.rows[row])) for row in naming
+    )
+    if source.columns is not None and not is_named:
+        return _with_given_names(top, list(source.columns), final, inference)
+    earlier = inference.earlier
+    if not naming and earlier and source.follow and earlier.format == "csv":
+        # A truncated file goes on without a header.
+        if len(top.rows[0]) in (earlier.framing.width, earlier.framing.widest):
+            return _head(top, 0, earlier.names, earlier.framing, earlier.header)
+        if not final and len(top.rows) < TOP_ROWS and not has_table:
+            return None
+
+    row = top.first_full_row(naming or list(range(len(top.rows))))
+    names = top.rows[row]
+    if not naming and not all(top.words_over_numbers(row)):
+        raise UsageError(
+            f"{file} seems to have no header: line {top.table[row, LINE] + 1} is "
+            f"{quoted(top.texts[row].strip())}.\nName the columns with source.columns."
+        )
+    _check_unnamed(top, row, file)
+    if row + 1 == len(top.table) and not final:
+        return None
+    width = max(place for place, name in enumerate(names, 1) if name)
+    framing = top.framing._replace(width=width, widest=len(names))
+    header = scanner.scan(top.texts[row].encode(), framing).tidy.tobytes().decode()
+    layout = Layout("csv", tuple(names[:width]), framing=framing, header=header)
+    # The rows start right below the header, even if the first of them is a bad one.
+    starts, end = scanner.line_starts(head), int(top.table[row, END])
+    line = int(np.searchsorted(starts, end, side="right"))
+    start = int(starts[line]) if line < len(starts) else end
+    length = int(top.table[row + 1, END]) + 1 - start if row + 1 < len(top.table) else 0
+    return Head(replace(layout, lines_above=line), (start, length))
+
+
+def _choose_delimiter(
+    head: bytes, final: bool, inference: Inference, wanted: set[str]
+) -> FirstRecords:
+    source, sep_line = inference.source, _SEP_LINE.match(head)
+    given = source.delimiter or (sep_line[1].decode("latin-1") if sep_line else None)
+    skip = max(source.skip_rows or 0, bool(sep_line))
+    quoting = source.quoting is not False
+    delimiters = (
+        [given] if given else [mark for mark in DELIMITERS if mark.encode() in head] or [","]
+    )
+    tops = [FirstRecords(head, Framing(mark, quoting), final, skip) for mark in delimiters]
+
+    def fits(top: FirstRecords) -> bool:
+        if source.columns is not None:
+            return top.width >= len(source.columns) - inference.roles.predicting and top.width > 1
+        return any(len(top.rows[n]) > 1 for n in top.rows_naming(wanted))
+
+    if not any(map(fits, tops)) and not given and tops[-1].rows_naming(wanted):
+        return FirstRecords(head, Framing(",", quoting), final, skip)  # One column, which is named.
+    tops = [top for top in tops if fits(top)] or tops
+    best = next(top for top in tops if top.agreement >= NEARLY * max(t.agreement for t in tops))
+    if best.framing.delimiter == "\t" and source.quoting is None and best.faults > skip:
+        literal = FirstRecords(head, Framing("\t", quoting=False), final, skip)
+        if literal.agreement >= best.agreement:  # Tab-separated files often quote nothing.
+            return literal
+    return best
+
+
+def _with_given_names(
+    top: FirstRecords, names: list[str], final: bool, inference: Inference
+) -> Head | None:
+    roles = inference.roles
+    if roles.predicting and roles.target and top.width < len(names):
+        names = [name for name in names if name_key(name) != name_key(roles.target)]
+    fitting = [
+        n for n, row in enumerate(top.rows) if len(row) >= len(names) and not any(row[len(names) :])
+    ]
+    if (
+        2 * len(fitting) < np.count_nonzero(top.table[:TOP_ROWS, FIELDS] == top.width)
+        or not fitting
+    ):
+        if not final and top.width <= 1:
+            return None
+        raise UsageError(
+            f"source.columns lists {len(names)} names, but the rows of {inference.file} have "
+            f"{top.width} fields. List one name for each."
+        )
+    framing = top.framing._replace(width=len(names), widest=len(names))
+    for row in fitting:
+        cells, verdicts = top.rows[row][: len(names)], top.words_over_numbers(row)
+        is_title = len(names) > 2 and not any(cells[1:]) and not _is_number(cells[0])
+        if sorted(map(name_key, cells)) == sorted(map(name_key, names)):  # A header, in any order.
+            names = cells
+        elif not (is_title or (verdicts and all(verdicts))):
+            while row and _is_number(top.rows[row - 1][0]):  # Not a title, but a ragged row.
+                row -= 1
+            return _head(top, row, tuple(names), framing, "")
+    return _head(top, len(top.table), tuple(names), framing, "") if final else None
+
+
+def _check_unnamed(top: FirstRecords, row: int, file: str) -> None:
+    names, below = top.rows[row], top.rows[row + 1 :]
+    unnamed = [
+        place + 1
+        for place, name in enumerate(names)
+        if not name and any(place < len(cells) and cells[place] for cells in below)
+    ]
+    if not unnamed:
+        return
+    if (verdicts := top.words_over_numbers(row + 1)) and all(verdicts):
+        line = top.table[row + 1, LINE] + 1
+        raise UsageError(
+            f"{file} seems to have a header of two rows, ending on line {line}.\n"
+            f"Set source.skip_rows to {line}, and name the columns with source.columns."
+        )
+    log.warning(f"{file}: leaving out column {', '.join(map(str, unnamed))}, which has no name.")
+
+
+def _head(
+    top: FirstRecords, row: int, names: tuple[str, ...], framing: Framing, header: str
+) -> Head:
+    """The table whose first row is `row`, which is past the last if it has none."""
+    layout = Layout("csv", names, framing=framing, header=header)
+    if row == len(top.table):
+        return Head(layout, (int(top.table[-1, END]), 0))
+    start, end, line = top.table[row, [START, END, LINE]].tolist()
+    return Head(replace(layout, lines_above=line), (start, end - start + 1))
+
+
+def _tidy_texts(scanned: Records, which: np.ndarray) -> list[str]:
+    bounds = np.append(0, scanned.table[:, scanner.TIDY_END])
+    return [
+        scanned.tidy[bounds[n] : bounds[n + 1]].tobytes().decode(errors="replace") for n in which
+    ]
+
+
+def _cells(text: str, framing: Framing) -> list[str]:
+    if not framing.quoting or '"' not in text:
+        return [cell.strip() for cell in text.split(framing.delimiter)]
+    mark = re.escape(framing.delimiter)
+    field = rf'(?:"((?:[^"]|"")*+)"|([^{mark}]*+))(?:{mark}|\n?\Z)'
+    cells = [inside.replace('""', '"') or bare for inside, bare in re.findall(field, text)]
+    return [cell.strip() for cell in cells[:-1]]  # The pattern also matches at the very end.
+
+
+def _is_number(text: str) -> bool:
+    return numbers.looks_like_number(numbers.split_unit(text)[0])

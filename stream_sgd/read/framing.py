@@ -1,0 +1,272 @@
+"""One input's bytes, cut into pieces of whole records that any thread can parse."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from stream_sgd.errors import UsageError
+from stream_sgd.read.formats import scanner
+from stream_sgd.read.formats.scanner import LONGEST_RECORD, ORPHANED, OVERLONG, Records
+from stream_sgd.read.layout.convert import is_utf8
+from stream_sgd.read.layout.infer import HEAD_ROWS, Inference
+from stream_sgd.read.layout.layout import Layout
+from stream_sgd.read.settings import Format
+from stream_sgd.read.sources.paths import live_name
+from stream_sgd.read.sources.positions import Position
+from stream_sgd.read.sources.source import Cursor, Input, Piece
+from stream_sgd.read.sources.streams import File, Pipe, Rewritten
+
+BLOCK_BYTES, BLOCK_CELLS = 2_000_000, 300_000  # A block has the lesser of these.
+BLOCK_BYTES_PER_COLUMN = 1 << 14  # Wide tables get larger blocks, as each column costs calls.
+GROUP_SAVING = 64  # A column in a group costs so many times less.
+LARGEST_BLOCK = LARGEST_HEAD = 16 << 20
+FIRST_READ = 1 << 18
+HEAD_LINES = HEAD_ROWS + 100
+
+_EXTENSIONS: dict[str, Format] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".json": "jsonl",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".libsvm": "libsvm",
+    ".svm": "libsvm",
+}
+_NOT_TEXT = {
+    (b"\xff\xfe", b"\xfe\xff"): "is UTF-16. Set source.encoding to utf-16.",
+    (b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): (
+        "is compressed. Unpack it on the way in, unless its name can end in .gz, .bz2 or .zst."
+    ),
+    (b"PAR1", b"PK\x03\x04"): "is Parquet or a workbook, which must be a plain file on disk.",
+}
+_LINE_END = re.compile(rb"\r\n?|\n")
+_imported = cache(import_module)
+
+log = logging.getLogger(__name__)
+
+
+def reader_of(layout: Layout) -> ModuleType:
+    """The module with a text format's `read_head` and `parse`."""
+    return _imported(f"stream_sgd.read.formats.{layout.format.replace('excel', 'csv')}")
+
+
+class Framer:
+    """Frames one stream. Call `open` until it is true, and `pieces` whenever there may be more."""
+
+    def __init__(self, stream: File | Pipe, inference: Inference, start: Position) -> None:
+        self.stream, self.position, self._settler = stream, start, inference
+        self.input: Input | None = None
+        self._buffer = b""
+        self._skipped_line: Records | None = None  # A bad line that is being passed over.
+        self._before_skipped_line = start
+        self._is_mid_line = False
+
+    @property
+    def has_half_a_line(self) -> bool:
+        return bool(self._buffer.strip() or self._skipped_line)
+
+    def fill_head(self) -> bool:
+        """Read what there is of the head, and say whether that is all of it."""
+        while len(self._buffer) < LARGEST_HEAD and scanner.count_lines(self._buffer) <= HEAD_LINES:
+            if not self._fill(max(len(self._buffer), FIRST_READ)):
+                return False
+        return True
+
+    def open(self, final: bool) -> bool:
+        """Infer the layout from what has been read, unless more must come first."""
+        starts = scanner.line_starts(self._buffer)
+        is_whole = final and len(starts) <= HEAD_LINES + 1 and len(self._buffer) < LARGEST_HEAD
+        head = self._buffer if is_whole else self._buffer[: starts[: HEAD_LINES + 1][-1]]
+        self._check_text(head)
+        reader = reader_of(shell := Layout(self._format(head), ()))
+        found = reader.read_head(head, final, self._settler) if head.strip() else None
+        if found is None:
+            if len(self._buffer) >= LARGEST_HEAD or len(starts) > HEAD_LINES:
+                raise UsageError(
+                    f"{self.stream.name} has no table in its first {HEAD_LINES:,} lines or "
+                    f"{LARGEST_HEAD >> 20} MB. A line may have {LONGEST_RECORD >> 20} MB at most."
+                )
+            return False
+        layout = self._settler.choose_columns(replace(found.layout, format=shell.format))
+        start, length = found.first_row
+        scanned = scanner.scan(head[start:], layout.framing, is_whole)
+        rows = scanned._replace(table=scanned.table[:HEAD_ROWS])
+        first = next((name for name in layout.names if name), None)
+        raw = reader.parse(head[start:], rows, replace(layout, totals_in=first))
+        layout = self._settler.infer(layout, raw, is_whole and len(scanned.table) <= HEAD_ROWS)
+        self.input = Input(self._settler, layout)
+        first_row = self.position.offset + start, max(length, 1)
+        self.position = replace(self.position, first_row=first_row)
+        self._take(start)
+        return True
+
+    def resume(self, position: Position, layout: Layout | None = None) -> None:
+        """Go on from a position in this file; under `layout`, if it was never opened."""
+        assert isinstance(self.stream, File) and isinstance(position.tail, bytes)
+        if layout and not self.input:
+            self.input = Input(self._settler, layout)
+        file, tail = self.stream, position.tail
+        file.seek(position.offset)
+        if not file.is_finished and file.read_at(position.offset - len(tail), len(tail)) != tail:
+            raise Rewritten
+        self.position, self._buffer = position, b""
+        self._is_mid_line = position.tail[-1:] not in b"\n"
+
+    def pieces(self, keep_reading: Callable[[], bool] = lambda: True) -> Iterator[Piece]:
+        """Every complete record that is there now."""
+        assert self.input is not None
+        size = self._block_bytes(self.input.layout)
+        while True:
+            while piece := self._cut():
+                yield piece
+            if not keep_reading() or not self._fill(size):
+                return
+
+    def last_piece(self, provisional: bool) -> Piece:
+        """What is left when the input has ended: a line with no line end, or nothing."""
+        assert self.input is not None
+        if self._skipped_line:
+            self._take(len(self._buffer))
+            return self._end_skipped_line(provisional)
+        scanned = scanner.scan(self._buffer, self.input.layout.framing)
+        return self._piece(len(self._buffer), scanned, provisional and len(scanned.table) > 0)
+
+    def cut_off(self) -> Iterator[Piece]:
+        """What is left of a pipe that is stopped: whole lines, and half of one as a bad row."""
+        assert self.input is not None
+        if not self._skipped_line:
+            whole = self._buffer[: self._buffer.rfind(b"\n") + 1]
+            yield self._piece(len(whole), scanner.scan(whole, self.input.layout.framing))
+        if self.has_half_a_line:
+            self._skip_line(scanner.CUT_OFF)
+            yield self.last_piece(provisional=False)
+
+    def finish_line(self, seconds: float) -> None:
+        """Read a pipe's current line to its end and no further, if it comes soon."""
+        assert isinstance(self.stream, Pipe)
+        while self._buffer[-1:] not in b"\n" and self.stream.wait(seconds) and self._fill(1):
+            pass
+
+    def _block_bytes(self, layout: Layout) -> int:
+        columns = len(layout.names)
+        for_cells = BLOCK_CELLS * max(self.position.first_row[1] // max(columns, 1), 3)
+        apart = columns if layout.format == "jsonl" else len(layout.places)
+        for_columns = BLOCK_BYTES_PER_COLUMN * (apart + columns // GROUP_SAVING)
+        return min(max(min(BLOCK_BYTES, for_cells), for_columns), LARGEST_BLOCK)
+
+    def _fill(self, size: int) -> bool:
+        data = self.stream.read(size)
+        self._buffer += data
+        if self._buffer.startswith(b"\0"):
+            if not (isinstance(self.position.tail, bytes) and self.position.tail.endswith(b"\0")):
+                log.warning(f"{self.stream.name}: skipping NUL bytes, as a truncation leaves them.")
+            self._take(len(self._buffer) - len(self._buffer.lstrip(b"\0")))
+        return bool(data)
+
+    def _take(self, length: int) -> bytes:
+        data, self._buffer = self._buffer[:length], self._buffer[length:]
+        self.position = self.position.after(data)
+        return data
+
+    def _cut(self) -> Piece | None:
+        assert self.input is not None
+        if self._is_mid_line and self._buffer:
+            self._is_mid_line = False
+            if line_end := _LINE_END.match(self._buffer):
+                self._take(line_end.end())
+            elif self.position.tail[-1:] not in (b"\r", b"\0"):
+                self._skip_line(ORPHANED)
+        if self._skipped_line:
+            line_end = _LINE_END.search(self._buffer)
+            self._take(line_end.end() if line_end else len(self._buffer))
+            self._is_mid_line = bool(line_end and line_end[0] == b"\r")
+            return self._end_skipped_line(provisional=False) if line_end else None
+
+        buffer, framing, scanned = self._buffer, self.input.layout.framing, None
+        if (framing.quoting and b'"' in buffer) or not _has_short_lines(buffer):
+            scanned = scanner.scan(buffer, framing, final=False)
+            length = scanned.length
+        else:
+            length = buffer.rfind(b"\n") + 1
+            length = max(length, buffer.rfind(b"\r", length, -1) + 1)
+        if length:
+            return self._piece(length, scanned)
+        if len(buffer) > LONGEST_RECORD and not _LINE_END.search(buffer, 0, LONGEST_RECORD + 1):
+            self._skip_line(OVERLONG)
+            return self._cut()
+        return None
+
+    def _piece(self, length: int, scanned: Records | None, provisional: bool = False) -> Piece:
+        start = self.position
+        return self._piece_since(start, self._take(length), scanned, provisional)
+
+    def _skip_line(self, status: int) -> None:
+        self._skipped_line = scanner.one_bad_line(self._buffer, status)
+        self._before_skipped_line = self.position
+
+    def _end_skipped_line(self, provisional: bool) -> Piece:
+        scanned, self._skipped_line = self._skipped_line, None
+        return self._piece_since(self._before_skipped_line, b"", scanned, provisional)
+
+    def _piece_since(
+        self, start: Position, data: bytes, scanned: Records | None, provisional: bool
+    ) -> Piece:
+        assert self.input is not None
+        parse = partial(reader_of(self.input.layout).parse, data, scanned)
+        if isinstance(self.stream, Pipe) or not self.position.has_a_row:
+            return Piece(self.input, parse, start.line, provisional=provisional)
+        self.position = replace(self.position, modified=self.stream.stat().st_mtime)
+        starts, known = cache(lambda: scanner.line_starts(data)), [start]
+
+        def cursor_before(line: int) -> Cursor:
+            # Blocks are cut from front to back, so go on from the last cut.
+            last = known[0] if known[0].line < line else start
+            known[0] = last.after(
+                data[last.offset - start.offset : starts()[line - 1 - start.line]]
+            )
+            has_rows = known[0].prefixes or known[0].offset > start.first_row[0]
+            return known[0].cursor if has_rows else {}
+
+        return Piece(
+            self.input, parse, start.line, self.position.cursor, cursor_before, provisional
+        )
+
+    def _format(self, head: bytes) -> Format:
+        from stream_sgd.read.formats.libsvm import FIRST_LINE
+
+        if isinstance(self.stream, File) and self.stream.is_workbook:
+            return "excel"
+        by_name = _EXTENSIONS.get(live_name(Path(self.stream.name)).suffix.lower())
+        if given := self._settler.source.format or by_name:
+            return given
+        if head.removeprefix("\ufeff".encode()).lstrip().startswith(b"{"):
+            return "jsonl"
+        return "libsvm" if FIRST_LINE.match(head) else "csv"
+
+    def _check_text(self, head: bytes) -> None:
+        name, source = self.stream.name, self._settler.source
+        for magic, advice in _NOT_TEXT.items():
+            if head.startswith(magic):
+                raise UsageError(f"{name} {advice}")
+        if source.format in ("excel", "parquet") and isinstance(self.stream, Pipe):
+            raise UsageError(f"source.format: {source.format} must be a file on disk, not a pipe.")
+        lines = [] if head.isascii() else head.splitlines()
+        wrong = [n for n, line in enumerate(lines, 1) if not is_utf8(line)]
+        if b"\0" in head[:2]:
+            wrong = [1]
+        if len(wrong) > 1 or wrong == [1]:  # One such row alone is a bad row.
+            raise UsageError(
+                f"{name}, line {wrong[0]}: the text is not {source.encoding}.\nName its encoding "
+                "with source.encoding: cp1252 for a Western European spreadsheet, or utf-16."
+            )
+
+
+def _has_short_lines(data: bytes) -> bool:
+    """A quick look that no line is near the limit: each stretch of half of it has a line end."""
+    half = LONGEST_RECORD // 2
+    return all(_LINE_END.search(data, at, at + half) for at in range(0, len(data) - half + 1, half))

@@ -1,0 +1,153 @@
+"""A format's raw columns to the values that they mean, and the rows that are bad.
+
+A cell's value never depends on whether its block came here as numbers or as text.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_sgd.data import arrow, column_groups
+from stream_sgd.data.batch import Batch
+from stream_sgd.data.column import Column
+from stream_sgd.data.trimming import trimmed
+from stream_sgd.data.values import LONGEST_NAME, MISSING_NUMBERS, MISSING_WORDS, label_key
+from stream_sgd.errors import quoted
+from stream_sgd.jit.types import Floats
+from stream_sgd.read.layout.layout import Layout, Raw
+from stream_sgd.read.settings import Roles
+
+TOTALS = frozenset(
+    spelling + colon
+    for word in ("Total", "Totals", "Grand Total", "Grand total", "Summe", "Gesamt")
+    for spelling in (word, word.lower(), word.upper())
+    for colon in ("", ":")
+)
+
+
+class Converted(NamedTuple):
+    batch: Batch
+    problems: dict[int, str]
+    untyped: dict[str, tuple[int, str]]  # Of columns with no kind yet: a first row and value.
+
+
+def is_label(text: str, column: Column) -> bool:
+    """NA and None are labels among words, but missing among numbers."""
+    if column.numbered:
+        return text.lower() not in MISSING_NUMBERS
+    return text == "NA" or text not in MISSING_WORDS
+
+
+def convert(raw: Raw, layout: Layout, roles: Roles, na_values: Collection[str] = ()) -> Converted:
+    rows, problems, reasons = len(raw.lines), dict(raw.problems), list[tuple[int, str]]()
+    targets, weights, ids = np.full(rows, np.nan), np.ones(rows), None
+    features: dict[str, arrow.Array] = {}
+    labels: list[str] = []
+    untyped: dict[str, tuple[int, str]] = {}
+    if layout.totals_in is not None and pa.types.is_string(raw.columns[layout.totals_in].type):
+        marked = trimmed(raw.columns[layout.totals_in], TOTALS, mark="\0")
+        problems |= _totals(marked, raw.columns[layout.totals_in])
+
+    for name, cells in raw.columns.items():
+        if column_groups.is_group(cells):
+            members, alike = column_groups.members(name), layout.groups[name].column
+            values, faults = alike.parse(column_groups.cells_of(cells))
+            features[name], width = column_groups.of(values, len(members)), len(members)
+            reasons += [(n // width, _in_column(members[n % width], faults[n])) for n in faults]
+            continue
+        column = layout.columns.get(name)
+        if column is None and name in layout.names:
+            continue
+        if column is None or column.kind is None:
+            if first := _first_value(cells, na_values) or (None if column else (rows, "")):
+                untyped[name] = first
+            continue
+        if column.role == "target" and column.kind == "categorical":
+            targets, labels, faults = _labels(cells, column, roles)
+        else:
+            values, faults = column.parse(cells)
+            if column.role == "feature":
+                features[column.name] = values
+            elif column.role == "id":
+                ids = values
+            elif column.role == "target":
+                targets = arrow.to_floats(values).copy()
+            else:
+                weights, weight_name = arrow.to_floats(values), column.name
+        reasons += [(row, _in_column(column.name, fault)) for row, fault in faults.items()]
+    for row, reason in sorted(reasons):  # Sorted, so that the way a block was read does not matter.
+        problems.setdefault(row, reason)
+
+    table = pa.RecordBatch.from_arrays(list(features.values()), list(features))
+    if not (weights >= 0).all():
+        is_excused = np.isnan(weights) & np.isnan(targets)
+        if roles.id:  # A late label has the weight of its row.
+            is_excused |= np.isnan(weights) & column_groups.empty_rows(table, rows)
+        for row in np.flatnonzero(~(weights >= 0) & ~is_excused).tolist():
+            problems.setdefault(row, _in_column(weight_name, "a weight is a number from 0 up"))
+        weights = np.where(weights >= 0, weights, 1.0)
+    targets[list(problems)] = np.nan
+    batch = Batch(table, layout.features, targets, weights, labels, ids)
+    return Converted(batch, problems, untyped)
+
+
+def _in_column(name: str, fault: str) -> str:
+    return f"column {quoted(name)}: {fault}"
+
+
+def _first_value(cells: arrow.Array, na_values: Collection[str]) -> tuple[int, str] | None:
+    texts, codes = arrow.distinct(cells)
+    for code, text in enumerate(map(str.strip, texts)):
+        if text.lower() not in MISSING_NUMBERS and text not in na_values:
+            return int(np.argmax(codes == code)), text
+    return None
+
+
+def _labels(
+    cells: arrow.Array, column: Column, roles: Roles
+) -> tuple[Floats, list[str], dict[int, str]]:
+    texts, codes = arrow.distinct(cells)
+    labels = [text.strip() for text in texts]
+    allowed = None if roles.classes is None else set(map(label_key, roles.classes))
+    places, faults = np.full(len(labels) + 1, np.nan), {}
+    for place, label in enumerate(labels):
+        if allowed is not None and label_key(label) in allowed:
+            places[place] = place
+        elif not is_label(label, column) or label in column.missing:
+            continue
+        elif allowed is not None:
+            faults[place] = f"{quoted(label)} is not among the classes"
+        elif len(label) > LONGEST_NAME:
+            faults[place] = f"a label has at most {LONGEST_NAME:,} characters"
+        else:
+            places[place] = place
+    bad = np.flatnonzero(np.isin(codes, list(faults))).tolist() if faults else []
+    return places[codes], labels, {row: faults[codes[row]] for row in bad}
+
+
+def _totals(marked: arrow.Array, cells: arrow.Array) -> dict[int, str]:
+    if marked is cells:
+        return {}
+    rows = np.flatnonzero(arrow.to_flags(pc.equal(marked, arrow.text("\0"))))
+    return dict.fromkeys(
+        rows.tolist(),
+        "this looks like a row of totals; if not, list its first column in features.categorical",
+    )
+
+
+def is_utf8(line: bytes) -> bool:
+    return line.decode(errors="replace").encode() == line
+
+
+def invalid_utf8(records: arrow.Array) -> dict[int, str]:
+    """The records that do not decode."""
+    try:
+        records.validate(full=True)
+    except pa.ArrowInvalid:
+        reason = "the line is not in the expected encoding; source.encoding names another"
+        lines = records.view(pa.binary()).to_pylist()
+        return {n: reason for n, line in enumerate(lines) if not is_utf8(line)}
+    return {}

@@ -1,0 +1,1 @@
+"""Where rows come from. `source.SourceSettings` says what each one must do."""
