@@ -77,12 +77,7 @@ class Parser:
         opened = piece.input
         if opened is not self._checked:
             self._checked = opened
-            differing = {
-                name: known
-                for name, column in opened.layout.columns.items()
-                if (known := self._known.get(name_key(name))) and known.kind != column.kind
-            }
-            opened.layout = opened.layout.with_columns(differing) if differing else opened.layout
+            self._take_known_kinds(opened)
             self._known |= {k: c for k, c in opened.layout.by_key.items() if c.kind}
         if parsed.layout is not opened.layout:
             parsed = self.parse(piece)
@@ -92,6 +87,16 @@ class Parser:
             chosen = firsts.keys() & opened.layout.columns.keys()
             parsed = self.parse(piece, {name: firsts[name][0] for name in chosen})
         return parsed
+
+    def _take_known_kinds(self, opened: Input) -> None:
+        """A head is read ahead of the parser, so it can lack a kind that an earlier file gave."""
+        layout, differing = opened.layout, {}
+        for name, column in layout.columns.items():
+            if (known := self._known.get(name_key(name))) and known.kind != column.kind:
+                style = layout.style._asdict() if known.kind == "numeric" else {}
+                differing[name] = known._replace(**style)
+        if differing:
+            opened.layout = layout.with_columns(differing)
 
     def _with_first_values(
         self, opened: Input, raw: Raw, firsts: dict[str, tuple[int, str]]

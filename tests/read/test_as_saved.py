@@ -12,6 +12,10 @@ import pyarrow as pa
 import pytest
 
 from stream_sgd import StreamSGDError, Text, UsageError, read_rows
+from stream_sgd.data import column_groups
+from stream_sgd.read.parser import Parser
+from stream_sgd.read.reader import open_source
+from stream_sgd.read.settings import Roles, SourceSettings
 
 HEADER = ["amount", "city", "opened", "paid", "y"]
 ROWS = [
@@ -370,3 +374,15 @@ def test_times_of_day_read_as_strftime_wrote_them(project, form):
     path, bad = project.write("times.csv", pd.DataFrame({"at": texts, "y": 1})), []
     assert [x["at"] for x, _ in read_rows(path, "y", on_bad_row=bad.append)] == list(moments)
     assert [row.line for row in bad] == [1_502]
+
+
+def test_a_column_whose_first_value_comes_late_takes_each_files_decimal_mark(project):
+    project.write("1.csv", ["x,late,y\n", *["1.5,,1\n"] * 1_200, "1.5,2.5,1\n"])
+    project.write("2.csv", ["x;late;y\n", *["1,5;;1\n"] * 1_200, "1,5;3,5;1\n"])
+    source = open_source(SourceSettings(path=str(project.folder / "*.csv")), Roles(target="y"))
+    # Both heads are read before any row is parsed, as when the reading thread is ahead.
+    pieces, parser = list(source.pieces()), Parser()
+    blocks = [parser.block(piece, parser.parse(piece)) for piece in pieces]
+    assert [bad for block in blocks for bad in block.bad.values()] == []
+    last = [block for block in blocks if len(block)][-1]
+    assert column_groups.columns(last.table)["late"][-1].as_py() == 3.5
