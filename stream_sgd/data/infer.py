@@ -101,12 +101,12 @@ class Evidence:
         for text, count in self.values.items():
             bare[numbers.split_unit(text)[0]] += count
         column = self.column._replace(unit=unit)
-        return replace(self, column=column, values=bare, is_text=False)
+        return replace(self, column=column, values=bare)
 
     def is_numeric(self) -> bool:
-        return not (self.is_text or self._is_hashes) and self._is_nearly_all(
-            self.values.total() - self._words.total()
-        )
+        if (self.is_text and not self.column.unit) or self._is_hashes:
+            return False
+        return self._is_nearly_all(self.values.total() - self._words.total())
 
     def _is_codes(self) -> bool:
         """Whether the values are such as EU and APAC, among which NA would be one more."""

@@ -35,6 +35,12 @@ def test_json_lines_go_by_their_own_types(project, block_bytes):
         assert [row.line for row in bad] == [1_203, 1_204, 1_205, 1_207]
 
 
+def test_json_strings_that_mix_words_and_numbers_with_a_unit_are_categories(project):
+    rates = ["5%", "10%", "exempt"] * 10
+    path = project.write("tax.jsonl", [json.dumps({"rate": r, "y": 1}) + "\n" for r in rates])
+    assert [x["rate"] for x, _ in read_rows(path, "y")] == rates
+
+
 def test_a_json_array_is_told_from_json_lines(project):
     with pytest.raises(UsageError, match="not JSON Lines"):
         project.learnt('[{"x": 1, "y": 2}]', suffix=".json")
