@@ -26,14 +26,6 @@ def to_floats(column: Array) -> Floats:
     return values if values.flags.writeable else values.copy()
 
 
-def to_matrix(table: Table) -> Floats:
-    """Columns of floats as one array[row, column], with NaN for null."""
-    if table.num_columns == 0 or table.num_rows == 0:
-        return np.empty((table.num_rows, table.num_columns))
-    matrix: Floats = table.to_tensor(null_to_nan=True, row_major=True).to_numpy()
-    return matrix
-
-
 def to_integers(column: Array, null: int = -1) -> Integers:
     column = column.cast(pa.int64())
     values = stored_values(column, np.int64)

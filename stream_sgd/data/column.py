@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from stream_sgd.data import arrow, dates, numbers
 from stream_sgd.data.feature_settings import Kind
-from stream_sgd.data.numbers import Style, is_plain
+from stream_sgd.data.numbers import Style
 from stream_sgd.data.trimming import trimmed
-from stream_sgd.data.values import name_key, to_moment, to_number
+from stream_sgd.data.values import is_plain, name_key, to_moment, to_number
 
 Role: TypeAlias = Literal["feature", "target", "id", "weight"]
 

@@ -74,12 +74,14 @@ def holds_floats(column: arrow.Array) -> bool:
 
 def matrix(columns: Mapping[str, arrow.Array], wanted: tuple[str, ...], rows: int) -> Floats:
     """The floats with the `wanted` keys as [row, key]; NaN where none are."""
+    if not rows:
+        return np.empty((0, len(wanted)))
     floats = {name: column for name, column in columns.items() if holds_floats(column)}
     parts = {keys(name): _as_matrix(group) for name, group in floats.items() if is_group(group)}
     loose = {name_key(name): column for name, column in floats.items() if not is_group(column)}
     if own := tuple(key for key in wanted if key in loose) if loose else ():
         batch = pa.RecordBatch.from_arrays([loose[key] for key in own], own)
-        parts[own] = arrow.to_matrix(batch)
+        parts[own] = batch.to_tensor(null_to_nan=True, row_major=True).to_numpy()
     if wanted in parts:
         return parts[wanted]
     places = {key: place for place, key in enumerate(chain.from_iterable(parts), 1)}

@@ -72,14 +72,11 @@ def parse(column: arrow.Array, day_first: bool) -> tuple[arrow.Array, dict[int, 
             return pc.floor_temporal(moments, unit="second"), {}
     seconds = _by_parts(column, day_first)
     left = np.flatnonzero(np.isnan(seconds) & arrow.to_flags(column.is_valid()))
-    seconds[left] = arrow.map_to_floats(
-        column.take(arrow.from_numpy(left)), partial(_seconds_of_any, day_first=day_first)
-    )
+    one_by_one = partial(_seconds_of_any, day_first=day_first)
+    seconds[left] = arrow.map_to_floats(column.take(arrow.from_numpy(left)), one_by_one)
     bad = np.flatnonzero(np.isinf(seconds))
-    texts = column.take(arrow.from_numpy(bad)).to_pylist()
-    problems = {
-        row: f"{quoted(text)} is not a date" for row, text in zip(bad.tolist(), texts, strict=True)
-    }
+    cells = zip(bad.tolist(), column.take(arrow.from_numpy(bad)).to_pylist(), strict=True)
+    problems = {row: f"{quoted(text)} is not a date" for row, text in cells}
     is_known = np.isfinite(seconds)
     whole = arrow.from_numpy(np.where(is_known, seconds, 0).astype(np.int64))
     moments = whole.cast(pa.timestamp("s")).cast(MOMENTS)

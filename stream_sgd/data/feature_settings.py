@@ -41,9 +41,8 @@ class FeatureSettings:
         if any(isinstance(pair, str) or len(pair) != 2 for pair in self.interactions):
             raise SettingError("features.interactions", "must list pairs, such as [[job, age]].")
         if self.max_categories is not None and not 0 < self.max_categories <= MOST_NAMED_FEATURES:
-            raise SettingError(
-                "features.max_categories", f"must be from 1 to {MOST_NAMED_FEATURES:,}."
-            )
+            problem = f"must be from 1 to {MOST_NAMED_FEATURES:,}."
+            raise SettingError("features.max_categories", problem)
 
     @cached_property
     def is_default(self) -> bool:
@@ -59,10 +58,8 @@ class FeatureSettings:
         named = [kind for kind in kinds if name_key(name) in map(name_key, getattr(self, kind))]
         kinds = named or kinds
         if len(kinds) > 1:
-            raise SettingError(
-                f"features.{kinds[1]}",
-                f"{quoted(name)} is under features.{kinds[0]} too. Leave it under one.",
-            )
+            problem = f"{quoted(name)} is under features.{kinds[0]} too. Leave it under one."
+            raise SettingError(f"features.{kinds[1]}", problem)
         return kinds[0] if kinds else None
 
     def mentions(self) -> list[tuple[str, str]]:

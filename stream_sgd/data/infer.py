@@ -35,10 +35,9 @@ def kind_of_value(value: Any) -> Kind:
         return "numeric"
     if isinstance(value, Text | Category):
         return "text" if isinstance(value, Text) else "categorical"
-    is_date = (
-        is_iso_date(value) if isinstance(value, str) else isinstance(value, date | np.datetime64)
-    )
-    return "datetime" if is_date else "categorical"
+    if isinstance(value, str):
+        return "datetime" if is_iso_date(value) else "categorical"
+    return "datetime" if isinstance(value, date | np.datetime64) else "categorical"
 
 
 @dataclass(frozen=True)
@@ -64,10 +63,9 @@ class Evidence:
         if kind == "datetime":
             day_first = self._is_day_first(before) if day_first is None else day_first
             column = column._replace(day_first=day_first)
-        keeps_na = kind != "datetime" and (
-            "NA" not in before.missing if before else self._is_codes()
-        )
-        missing = [word for word in MISSING_WORDS if word != "NA" or not keeps_na]
+        missing: tuple[str, ...] = MISSING_WORDS
+        if kind != "datetime" and ("NA" not in before.missing if before else self._is_codes()):
+            missing = tuple(word for word in missing if word != "NA")
         return column._replace(kind=kind, missing=(*missing, *column.missing))
 
     def _unit(self, must_be_numbers: bool) -> str:
@@ -110,9 +108,8 @@ class Evidence:
 
     def _is_codes(self) -> bool:
         """Whether the values are such as EU and APAC, among which NA would be one more."""
-        return bool(self.values) and all(
-            t.isalpha() and t.isupper() and len(t) > 1 for t in self.values
-        )
+        are_codes = (t.isalpha() and t.isupper() and len(t) > 1 for t in self.values)
+        return bool(self.values) and all(are_codes)
 
     def _other_kind(self) -> Kind:
         """The kind of a feature that is not numeric."""
@@ -127,12 +124,10 @@ class Evidence:
         if self._is_nearly_all(max(self._dates(day_first) for day_first in (False, True))):
             return "datetime"
         # Prose has spaces, or a script that does without them. A path or a UUID has neither.
-        words = sum(
-            len(_WORD.findall(t)) * n for t, n in values.items() if " " in t or not t.isascii()
-        )
-        return (
-            "text" if words >= PROSE_WORDS * total and self._is_most(len(values)) else "categorical"
-        )
+        phrases = self._those(lambda text: " " in text or not text.isascii())
+        words = sum(len(_WORD.findall(text)) * count for text, count in phrases.items())
+        is_prose = words >= PROSE_WORDS * total and self._is_most(len(values))
+        return "text" if is_prose else "categorical"
 
     def _is_day_first(self, before: Column | None) -> bool:
         if (by_month := self._dates(day_first=False)) != (by_day := self._dates(day_first=True)):
@@ -160,9 +155,8 @@ class Evidence:
         words, total = self._words, self.values.total()
         numeric = [text for text in self.values if text not in words]
         # One word among many different numbers is most likely how the file spells a missing value.
-        if self._is_most(total - words.total()) or (
-            len(words) == 1 and len(numeric) >= MANY_NUMBERS
-        ):
+        has_lone_word = len(words) == 1 and len(numeric) >= MANY_NUMBERS
+        if has_lone_word or self._is_most(total - words.total()):
             raise self._doubt(
                 f"holds numbers, such as {quoted(numeric[0])}, but {words.total()} of {total} "
                 f"values are words, such as {quoted(next(iter(words)))}.\n"

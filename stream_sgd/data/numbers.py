@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from stream_sgd.data import arrow, floats
 from stream_sgd.data.trimming import trimmed
-from stream_sgd.data.values import LARGEST_NUMBER, NUMBER_PATTERN, TRUTH_VALUES, to_number
+from stream_sgd.data.values import LARGEST_NUMBER, NUMBER_PATTERN, TRUTH_VALUES, is_plain, to_number
 from stream_sgd.errors import UsageError, quoted
 from stream_sgd.jit.types import Flags, Floats
 
@@ -24,7 +25,6 @@ _WITH_UNIT = re.compile(
 )
 _MARKED = re.compile(_DIGITS + r"(?:[eE][+-]?[0-9]+)?")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|[\u2212\u2013](.+)")
-_PLAIN = re.compile(NUMBER_PATTERN)
 _SWAPPED = str.maketrans(".,", ",.")
 
 
@@ -73,10 +73,6 @@ def split_unit(text: str) -> tuple[str, str]:
     return match["number"], match["unit"]
 
 
-def is_plain(text: str) -> bool:
-    return _PLAIN.fullmatch(text) is not None
-
-
 def are_plain(column: arrow.Array) -> bool:
     """Whether a column of strings has plain numbers, and nothing else but empty cells."""
     plain, is_empty = _plain_cells(column), np.diff(arrow.to_bytes(column)[1]) == 0
@@ -123,16 +119,11 @@ def refuse_lone_points(columns: Mapping[str, arrow.Array], file: str) -> None:
         )
 
 
-def _in_range(column: arrow.Array) -> bool:
-    """Whether a column of floats holds only nulls and numbers of a size that can be learnt."""
-    values = arrow.stored_values(column, np.float64)
-    return bool(-LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER)
-
-
 def checked(column: arrow.Array) -> arrow.Array:
     """Typed numbers as floats; or, if any is NaN or out of range, as text for `parse` to judge."""
     cells = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
-    if not _in_range(cells):
+    values = arrow.stored_values(cells, np.float64)
+    if not -LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER:
         cells = arrow.blank_out(cells, pc.is_nan(cells))
         if (np.abs(arrow.to_floats(cells)) > LARGEST_NUMBER).any():
             return cells.cast(pa.string())
@@ -191,10 +182,8 @@ def _parse_closely(column: arrow.Array, style: Style, unit: str) -> tuple[Floats
     spellings, codes = arrow.distinct(written.take(arrow.from_numpy(odd)))
     numbers = np.full(len(spellings), np.inf)
     for code, word in enumerate(spellings):
-        try:
+        with suppress(ValueError):
             numbers[code] = to_number(style.plain(word))
-        except ValueError:
-            continue
     values[odd] = numbers[codes]
     bad = np.flatnonzero(np.isinf(values))
     values[bad] = np.nan

@@ -65,6 +65,11 @@ def name_key(name: object) -> str:
     return text.strip().lower() if text.isascii() else tidy(text).casefold()
 
 
+def is_plain(text: str) -> bool:
+    """Whether it is a number as Python writes one: no unit, and no separator but a point."""
+    return _NUMBER.fullmatch(text) is not None
+
+
 def to_number(value: Any) -> float:
     """A value of a numeric column as a float, NaN if it is missing; else ValueError."""
     if is_missing(value):
@@ -75,7 +80,7 @@ def to_number(value: Any) -> float:
             return math.nan
         if word in TRUTH_VALUES:
             return TRUTH_VALUES[word]
-        if not _NUMBER.fullmatch(word):
+        if not is_plain(word):
             raise ValueError(f"{quoted(value)} is not a number")
     try:
         number = float(value)
@@ -134,7 +139,7 @@ def _label_key(text: str) -> Decimal | str:
     if word in TRUTH_VALUES:
         return Decimal(TRUTH_VALUES[word])
     with suppress(InvalidOperation):  # An exponent of twenty digits makes a word.
-        if _NUMBER.fullmatch(word):
+        if is_plain(word):
             return Decimal(word)
     return word
 

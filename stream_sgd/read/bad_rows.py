@@ -37,9 +37,8 @@ def within_limit(
                 rows = [n - rows_before for n in bad_numbers if n >= rows_before]
                 yield block.rows(0, rows[0])
                 count = f"{len(bad_numbers)} of the last {min(number + 1, WINDOW):,} rows are bad"
-                raise _too_many(
-                    [block.bad[n] for n in rows], count if share else "No bad row is allowed"
-                )
+                cause = count if share else "No bad row is allowed"
+                raise _too_many([block.bad[n] for n in rows], cause)
         yield block
         rows_before += len(block or ())
 
@@ -48,10 +47,10 @@ def warn(bad: BadRow) -> None:
     log.warning(f"Skipping {bad.file}, line {bad.line}: {bad.reason}.")
 
 
-def _too_many(rows: list[BadRow], count: str) -> TooManyBadRows:
+def _too_many(rows: list[BadRow], cause: str) -> TooManyBadRows:
     file, line, reason, text = rows[0]
     error = TooManyBadRows(
-        f"{file}, line {line}: {reason}: {quoted(text)}\n{count}, so the run has stopped at that "
+        f"{file}, line {line}: {reason}: {quoted(text)}\n{cause}, so the run has stopped at that "
         "line. Mend the input or the settings, or raise source.max_bad_rows, and run again."
     )
     error.rows = rows

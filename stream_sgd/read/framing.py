@@ -59,8 +59,8 @@ class Framer:
     """Frames one stream. Call `open` until it is true, and `pieces` whenever there may be more."""
 
     def __init__(self, stream: File | Pipe, inference: Inference, start: Position) -> None:
-        self.stream, self.position, self._settler = stream, start, inference
-        self.input: Input | None = None
+        self.stream, self.position, self._inference = stream, start, inference
+        self.input: Input  # Set by `open`, or by `resume` with a layout.
         self._buffer = b""
         self._skipped_line: Records | None = None  # A bad line that is being passed over.
         self._before_skipped_line = start
@@ -84,7 +84,7 @@ class Framer:
         head = self._buffer if is_whole else self._buffer[: starts[: HEAD_LINES + 1][-1]]
         self._check_text(head)
         reader = reader_of(shell := Layout(self._format(head), ()))
-        found = reader.read_head(head, final, self._settler) if head.strip() else None
+        found = reader.read_head(head, final, self._inference) if head.strip() else None
         if found is None:
             if len(self._buffer) >= LARGEST_HEAD or len(starts) > HEAD_LINES:
                 raise UsageError(
@@ -92,24 +92,24 @@ class Framer:
                     f"{LARGEST_HEAD >> 20} MB. A line may have {LONGEST_RECORD >> 20} MB at most."
                 )
             return False
-        layout = self._settler.choose_columns(replace(found.layout, format=shell.format))
+        layout = self._inference.choose_columns(replace(found.layout, format=shell.format))
         start, length = found.first_row
         scanned = scanner.scan(head[start:], layout.framing, is_whole)
         rows = scanned._replace(table=scanned.table[:HEAD_ROWS])
         first = next((name for name in layout.names if name), None)
         raw = reader.parse(head[start:], rows, replace(layout, totals_in=first))
-        layout = self._settler.infer(layout, raw, is_whole and len(scanned.table) <= HEAD_ROWS)
-        self.input = Input(self._settler, layout)
+        layout = self._inference.infer(layout, raw, is_whole and len(scanned.table) <= HEAD_ROWS)
+        self.input = Input(self._inference, layout)
         first_row = self.position.offset + start, max(length, 1)
         self.position = replace(self.position, first_row=first_row)
         self._take(start)
         return True
 
     def resume(self, position: Position, layout: Layout | None = None) -> None:
-        """Go on from a position in this file; under `layout`, if it was never opened."""
+        """Go on from a position in this file. Give its `layout` if `open` has not been called."""
         assert isinstance(self.stream, File) and isinstance(position.tail, bytes)
-        if layout and not self.input:
-            self.input = Input(self._settler, layout)
+        if layout:
+            self.input = Input(self._inference, layout)
         file, tail = self.stream, position.tail
         file.seek(position.offset)
         if not file.is_finished and file.read_at(position.offset - len(tail), len(tail)) != tail:
@@ -119,7 +119,6 @@ class Framer:
 
     def pieces(self, keep_reading: Callable[[], bool] = lambda: True) -> Iterator[Piece]:
         """Every complete record that is there now."""
-        assert self.input is not None
         size = self._block_bytes(self.input.layout)
         while True:
             while piece := self._cut():
@@ -129,7 +128,6 @@ class Framer:
 
     def last_piece(self, provisional: bool) -> Piece:
         """What is left when the input has ended: a line with no line end, or nothing."""
-        assert self.input is not None
         if self._skipped_line:
             self._take(len(self._buffer))
             return self._end_skipped_line(provisional)
@@ -138,7 +136,6 @@ class Framer:
 
     def cut_off(self) -> Iterator[Piece]:
         """What is left of a pipe that is stopped: whole lines, and half of one as a bad row."""
-        assert self.input is not None
         if not self._skipped_line:
             whole = self._buffer[: self._buffer.rfind(b"\n") + 1]
             yield self._piece(len(whole), scanner.scan(whole, self.input.layout.framing))
@@ -174,7 +171,6 @@ class Framer:
         return data
 
     def _cut(self) -> Piece | None:
-        assert self.input is not None
         if self._is_mid_line and self._buffer:
             self._is_mid_line = False
             if line_end := _LINE_END.match(self._buffer):
@@ -216,25 +212,21 @@ class Framer:
     def _piece_since(
         self, start: Position, data: bytes, scanned: Records | None, provisional: bool
     ) -> Piece:
-        assert self.input is not None
         parse = partial(reader_of(self.input.layout).parse, data, scanned)
         if isinstance(self.stream, Pipe) or not self.position.has_a_row:
             return Piece(self.input, parse, start.line, provisional=provisional)
         self.position = replace(self.position, modified=self.stream.stat().st_mtime)
-        starts, known = cache(lambda: scanner.line_starts(data)), [start]
+        starts, last = cache(lambda: scanner.line_starts(data)), start
 
         def cursor_before(line: int) -> Cursor:
-            # Blocks are cut from front to back, so go on from the last cut.
-            last = known[0] if known[0].line < line else start
-            known[0] = last.after(
-                data[last.offset - start.offset : starts()[line - 1 - start.line]]
-            )
-            has_rows = known[0].prefixes or known[0].offset > start.first_row[0]
-            return known[0].cursor if has_rows else {}
+            nonlocal last  # Blocks are cut from front to back, so go on from the last cut.
+            last = last if last.line < line else start
+            end = starts()[line - 1 - start.line]
+            last = last.after(data[last.offset - start.offset : end])
+            return last.cursor if last.prefixes or last.offset > start.first_row[0] else {}
 
-        return Piece(
-            self.input, parse, start.line, self.position.cursor, cursor_before, provisional
-        )
+        cursor = self.position.cursor
+        return Piece(self.input, parse, start.line, cursor, cursor_before, provisional)
 
     def _format(self, head: bytes) -> Format:
         from stream_sgd.read.formats.libsvm import FIRST_LINE
@@ -242,14 +234,14 @@ class Framer:
         if isinstance(self.stream, File) and self.stream.is_workbook:
             return "excel"
         by_name = _EXTENSIONS.get(live_name(Path(self.stream.name)).suffix.lower())
-        if given := self._settler.source.format or by_name:
+        if given := self._inference.source.format or by_name:
             return given
         if head.removeprefix("\ufeff".encode()).lstrip().startswith(b"{"):
             return "jsonl"
         return "libsvm" if FIRST_LINE.match(head) else "csv"
 
     def _check_text(self, head: bytes) -> None:
-        name, source = self.stream.name, self._settler.source
+        name, source = self.stream.name, self._inference.source
         for magic, advice in _NOT_TEXT.items():
             if head.startswith(magic):
                 raise UsageError(f"{name} {advice}")

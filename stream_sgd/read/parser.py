@@ -20,7 +20,6 @@ from stream_sgd.read.sources.source import Input, Piece
 
 log = logging.getLogger(__name__)
 
-
 Prepare = Callable[[Batch], Any]  # Work that the parsing threads can do for whoever takes a block.
 
 
@@ -28,15 +27,13 @@ class Parsed(NamedTuple):
     layout: Layout
     raw: Raw
     converted: Converted
-    prepared: Any
 
 
 def _blank_out(raw: Raw, layout: Layout, first_rows: dict[str, int]) -> None:
     """Empty the cells that came before some columns' first values."""
     for name in raw.columns.keys() & layout.groups.keys():
-        raw.columns.update(
-            column_groups.split(raw.columns.pop(name), layout.groups[name].spellings)
-        )
+        spellings = layout.groups[name].spellings
+        raw.columns.update(column_groups.split(raw.columns.pop(name), spellings))
     for name, row in first_rows.items():
         earlier = arrow.from_numpy(np.arange(len(raw.lines)) < row)
         raw.columns[name] = arrow.blank_out(raw.columns[name], earlier)
@@ -54,15 +51,16 @@ class Parser:
         if blank_before:
             _blank_out(raw, layout, blank_before)
         converted = convert(raw, layout, inference.roles, inference.source.na_values)
-        prepared = self._prepare(converted.batch) if self._prepare and len(raw.lines) else None
-        return Parsed(layout, raw, converted, prepared)
+        if self._prepare and len(batch := converted.batch):
+            converted = converted._replace(batch=replace(batch, prepared=self._prepare(batch)))
+        return Parsed(layout, raw, converted)
 
     def block(self, piece: Piece, parsed: Parsed) -> Block:
         """Call this for each piece in order, with what `parse` gave."""
-        layout, raw, (batch, problems, _), prepared = self._with_kinds(piece, parsed)
+        layout, raw, (batch, problems, _) = self._with_kinds(piece, parsed)
         lines = raw.lines + piece.lines_before + 1
         block = Block(
-            **vars(batch) | {"prepared": prepared},
+            **vars(batch),
             layout=layout,
             piece=piece,
             lines=lines,
@@ -101,19 +99,16 @@ class Parser:
     def _with_first_values(
         self, opened: Input, raw: Raw, firsts: dict[str, tuple[int, str]]
     ) -> Layout:
-        layout, inference, columns = opened.layout, opened.inference, {}
+        layout, inference, style, columns = opened.layout, opened.inference, opened.layout.style, {}
         for name, (_, value) in firsts.items():
             if column := layout.columns.get(name) or inference.choose(name):
-                column = inference.infer_column(
-                    column, Counter([value]), layout.style, name in raw.textual
-                )
-                columns[name] = column
+                cells, is_text = Counter([value]), name in raw.textual
+                columns[name] = column = inference.infer_column(column, cells, style, is_text)
                 if column.kind:
                     self._known[name_key(name)] = column
                     log.info(f"Column {quoted(name)} has its first value, and is {column.kind}.")
         names = tuple(dict.fromkeys([*layout.names, *firsts]))
         if len(names) > MOST_COLUMNS:
             raise LimitError(f"{inference.file} has over {MOST_COLUMNS:,} keys, which is the most.")
-        return replace(layout, names=names, types={**raw.types, **layout.types}).with_columns(
-            columns
-        )
+        types = {**raw.types, **layout.types}
+        return replace(layout, names=names, types=types).with_columns(columns)

@@ -21,6 +21,8 @@ from stream_sgd.read.sources.source import Source
 
 DICTS_AT_ONCE = 1_024
 
+Example = tuple[dict[str, Any], Any]
+
 
 def read_rows(
     path: str | Path,
@@ -32,7 +34,7 @@ def read_rows(
     features: Mapping[str, Any] | FeatureSettings | None = None,
     on_bad_row: Callable[[BadRow], None] = warn,
     **source: Any,
-) -> Iterator[tuple[dict[str, Any], Any]]:
+) -> Iterator[Example]:
     """Yield `(x, y)` for each row of a file, a glob or "-" for stdin, reading little ahead.
 
     A missing value is None, and so is `y` in an unlabelled row. With no `task`, the head says
@@ -43,15 +45,12 @@ def read_rows(
     (30.0, 'freelance', 'good')
     """
     task = "classification" if classes else task
-    roles = Roles(
-        task=task, target=target, id=id, classes=classes, features=to_feature_settings(features)
-    )
+    features = to_feature_settings(features)
+    roles = Roles(task=task, target=target, id=id, classes=classes, features=features)
     return _rows(open_source(SourceSettings(path=str(path), **source), roles), on_bad_row)
 
 
-def _rows(
-    source: Source, on_bad_row: Callable[[BadRow], None]
-) -> Iterator[tuple[dict[str, Any], Any]]:
+def _rows(source: Source, on_bad_row: Callable[[BadRow], None]) -> Iterator[Example]:
     with Reader(source) as reader:
         for block in filter(None, within_limit(reader, source.settings.max_bad_rows)):
             for start in range(0, len(block), DICTS_AT_ONCE):

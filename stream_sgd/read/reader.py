@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,21 +29,12 @@ KEPT_BYTES = 60 << 20
 
 def usable_cores() -> int:
     """The cores that this process may run on, and that its container has the quota for."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, -(-quota // period))
     return cores
-
-
-def _keep_freed_memory() -> None:
-    """Make glibc reuse freed memory, so that each block does not page-fault its own in anew.
-
-    It keeps up to twice the size of the largest allocation that has been freed.
-    """
-    np.empty(KEPT_BYTES // 2, np.uint8)
 
 
 def open_source(settings: SourceSettings, roles: Roles, **options: Any) -> Source:
@@ -59,7 +50,7 @@ class Job:
     parsed: Future[Parsed]
 
 
-class Reader:
+class Reader(AbstractContextManager["Reader"]):
     """Starts reading at once. Close it, or use it in a `with`, to end its threads.
 
     Whoever takes the blocks has a core of its own, and helps to parse when it would have to wait.
@@ -69,7 +60,9 @@ class Reader:
         self, source: Source, prepare: Prepare | None = None, wake: threading.Event | None = None
     ) -> None:
         self.source, self.wake = source, wake or threading.Event()
-        _keep_freed_memory()
+        # glibc keeps up to twice the largest allocation that has been freed. Freeing a large one
+        # makes it reuse each block's memory, instead of page-faulting new memory in.
+        np.empty(KEPT_BYTES // 2, np.uint8)
         threads = min(max(usable_cores() - 1, 1), MOST_THREADS)
         self._pool = ThreadPoolExecutor(threads, "parse")
         self._queue: queue.Queue[Job | BaseException | None] = queue.Queue(threads + 2)
@@ -78,9 +71,6 @@ class Reader:
         self.ended = False
         self._thread = threading.Thread(target=self._frame, name="frame", daemon=True)
         self._thread.start()
-
-    def __enter__(self) -> "Reader":
-        return self
 
     def __exit__(self, *_: Any) -> None:
         self.close()
@@ -129,9 +119,8 @@ class Reader:
         try:
             with closing(self.source.pieces()) as pieces:
                 for piece in pieces:
-                    self._jobs.append(
-                        job := Job(piece, self._pool.submit(self._parser.parse, piece))
-                    )
+                    job = Job(piece, self._pool.submit(self._parser.parse, piece))
+                    self._jobs.append(job)
                     self._queue.put(job)
                     self.wake.set()
         except BaseException as error:

@@ -38,15 +38,12 @@ class SourceSettings:
         try:
             b"".decode(codecs.lookup(self.encoding).name)
         except LookupError:
-            raise SettingError(
-                "source.encoding",
-                f"{quoted(self.encoding)} is not a codec, as cp1252 and utf-16 are.",
-            ) from None
+            problem = f"{quoted(self.encoding)} is not a codec, as cp1252 and utf-16 are."
+            raise SettingError("source.encoding", problem) from None
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
-        if self.delimiter is not None and (
-            len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'
-        ):
+        delimiter = self.delimiter
+        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
             raise SettingError("source.delimiter", 'must be one character, such as ";" or "\\t".')
         if not 0 <= self.max_bad_rows <= 1:
             raise SettingError("source.max_bad_rows", "is a share, from 0 to 1.")

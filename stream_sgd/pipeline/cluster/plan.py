@@ -8,7 +8,6 @@ import zlib
 from collections import deque
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from pathlib import Path
 
 from stream_sgd.pipeline.config.schema import Cluster
@@ -44,7 +43,6 @@ class Remainder:
 
     whole: Segment
     cuts: list[tuple[int, int]] | None  # For Parquet: each row group's end, in rows and in bytes.
-    can_be_cut: bool
     beginning: int  # A checksum that its copies share.
 
 
@@ -59,9 +57,9 @@ class Planner:
         count, size = self._shape(bytes_done)
         shards: list[Shard] = [[]]
         beginnings: set[int] = set()
-        room, number, finished = size, self._source.ledger.next_number(), 0
-        for path in self._paths:
-            with closing(File(path, self._source.settings)) as file:
+        room, number = size, self._source.ledger.next_number()
+        while self._paths:
+            with closing(File(self._paths[0], self._source.settings)) as file:
                 rest = self._remainder(file, number)
                 if rest and rest.beginning in beginnings:
                     break  # Perhaps a copy, which the ledger can tell once this round is in it.
@@ -70,19 +68,14 @@ class Planner:
                     number = max(number, rest.whole.start.number + 1)
                     if room <= 0:
                         if len(shards) == count:
-                            return self._take(shards, finished)
+                            return shards
                         shards.append([])
                         room = size
                     segment, rest = _cut(file, rest, room)
                     shards[-1].append(segment)
                     room -= max(segment.size, 1)
-            finished += 1
-        return self._take(shards, finished)
-
-    def _take(self, shards: list[Shard], finished: int) -> list[Shard]:
-        for _ in range(finished):
             self._paths.popleft()
-        return [shard for shard in shards if shard]
+        return shards if shards[0] else []
 
     def _shape(self, bytes_done: int) -> tuple[int, int]:
         """The count and size of a round's shards."""
@@ -104,33 +97,25 @@ class Planner:
             with closing(parquet.pieces(file, source.inference(file.name), start)) as pieces:
                 if (piece := next(pieces, None)) is None:
                     return None
-            groups = list(
-                accumulate(parquet.row_groups(file), lambda a, b: (a[0] + b[0], a[1] + b[1]))
-            )
-            cuts = [(rows, size * done // groups[-1][1]) for rows, done in groups]
+            ends = parquet.row_group_ends(file)
+            cuts = [(rows, size * done // ends[-1][1]) for rows, done in ends]
             done = max((end for rows, end in cuts if rows <= start.line), default=0)
             source.layout = piece.input.layout
-            return Remainder(
-                Segment(file.path, source.layout, start, None, size - done),
-                cuts,
-                True,
-                start.checksum,
-            )
+            whole = Segment(file.path, source.layout, start, None, size - done)
+            return Remainder(whole, cuts, start.checksum)
         if start.offset and not file.read_at(start.offset, 1):
             return None
-        if (framer := source.open_framer(file, start, final=True)) is None or framer.input is None:
+        if (framer := source.open_framer(file, start, final=True)) is None:
             return None
         source.layout, start = framer.input.layout, framer.position
         whole = Segment(file.path, source.layout, start, None, size - start.offset * file.is_plain)
-        return Remainder(
-            whole, None, file.is_plain, zlib.crc32(file.read_at(0, sum(start.first_row)))
-        )
+        return Remainder(whole, None, zlib.crc32(file.read_at(0, sum(start.first_row))))
 
 
 def _cut(file: File, rest: Remainder, size: int) -> tuple[Segment, Remainder | None]:
     """About `size` bytes off the front. Text is cut at a line end, even if that is in quotes."""
     whole, end = rest.whole, file.stat().st_size
-    if rest.can_be_cut and size < whole.size:
+    if file.is_plain and size < whole.size:
         wanted = end - whole.size + size
         if rest.cuts is None:
             stop = at = file.next_line(wanted)

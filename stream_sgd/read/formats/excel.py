@@ -49,9 +49,8 @@ def _candidates(workbook: CalamineWorkbook, name: str, sheet: str | None) -> lis
         return named
     if sheet.isdecimal() and int(sheet) < len(names):
         return [names[int(sheet)]]
-    raise UsageError(
-        f"source.sheet: {name} has no sheet {quoted(sheet)}. {suggestion(sheet, names)}"
-    )
+    hint = suggestion(sheet, names)
+    raise UsageError(f"source.sheet: {name} has no sheet {quoted(sheet)}. {hint}")
 
 
 def _check_size(archive: zipfile.ZipFile, name: str) -> None:

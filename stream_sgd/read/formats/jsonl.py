@@ -81,7 +81,7 @@ def _parse_block(data: bytes, layout: Layout) -> dict[str, arrow.Array] | None:
         table = pyarrow.json.read_json(
             pa.py_buffer(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=pa.schema(_fields(tree))),
+            pyarrow.json.ParseOptions(explicit_schema=pa.schema(list(_struct(tree)))),
         )
         table.validate(full=True)
     except pa.ArrowException:
@@ -111,11 +111,9 @@ def _parse_block(data: bytes, layout: Layout) -> dict[str, arrow.Array] | None:
     return columns if has_no_empty_row or b"null" not in data else None
 
 
-def _fields(tree: Mapping[str, Any]) -> list[Any]:
-    return [
-        pa.field(key, pa.struct(_fields(node)) if isinstance(node, dict) else node)
-        for key, node in tree.items()
-    ]
+def _struct(tree: Mapping[str, Any]) -> Any:
+    types = {key: _struct(node) if isinstance(node, dict) else node for key, node in tree.items()}
+    return pa.struct(types)
 
 
 def _parse_each_line(scanned: Records, layout: Layout, most: int | None = None) -> Raw:
@@ -127,9 +125,8 @@ def _parse_each_line(scanned: Records, layout: Layout, most: int | None = None) 
             problems[row] = f"{NOT_AN_OBJECT}: {getattr(error, 'msg', error)}"
             objects.append({})
     raw = parse_objects(objects, layout)
-    return raw._replace(
-        lines=table[:, LINE], problems=raw.problems | problems, text_of=scanned.text
-    )
+    problems = raw.problems | problems
+    return raw._replace(lines=table[:, LINE], problems=problems, text_of=scanned.text)
 
 
 def parse_objects(objects: list[Any], layout: Layout, only_known: bool = False) -> Raw:

@@ -15,7 +15,7 @@ from stream_sgd.errors import UsageError, quoted
 from stream_sgd.read.layout.infer import HEAD_ROWS, Inference
 from stream_sgd.read.layout.layout import Layout, Raw
 from stream_sgd.read.sources.positions import HEAD_BYTES, TAIL_BYTES, Position
-from stream_sgd.read.sources.source import Input, Piece
+from stream_sgd.read.sources.source import Cursor, Input, Piece
 from stream_sgd.read.sources.streams import CutShort, File
 
 BLOCK_CELLS = 1 << 17
@@ -30,19 +30,18 @@ def pieces(
         with file.as_python_file() as source:
             parquet = pyarrow.parquet.ParquetFile(source, buffer_size=READ_BYTES, pre_buffer=False)
             if not start.offset or start.line < parquet.metadata.num_rows:
-                yield from _pieces(
-                    parquet, inference, start if start.offset else identify(file, start), stop
-                )
+                start = start if start.offset else identify(file, start)
+                yield from _pieces(parquet, inference, start, stop)
     except (pa.ArrowException, OSError) as error:
         raise CutShort(f"{file.name} is cut short or damaged ({error}). Copy it again.") from error
 
 
-def row_groups(file: File) -> list[tuple[int, int]]:
-    """Each row group's rows and bytes."""
+def row_group_ends(file: File) -> list[list[int]]:
+    """Where each row group ends, in rows and in uncompressed bytes."""
     with file.as_python_file() as source:
         metadata = pyarrow.parquet.read_metadata(source)
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    return [(group.num_rows, group.total_byte_size) for group in groups]
+    sizes = map(metadata.row_group, range(metadata.num_row_groups))
+    return list(np.cumsum([(size.num_rows, size.total_byte_size) for size in sizes], 0).tolist())
 
 
 def identify(file: File, start: Position) -> Position:
@@ -67,29 +66,27 @@ def _pieces(
             )
     read = partial(parquet.iter_batches, columns=list(layout.columns), use_threads=False)
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema=schema)
-    head = pa.Table.from_batches(list(_first_rows(read(HEAD_ROWS))) or [empty]).combine_chunks()
-    head_rows = (head[:HEAD_ROWS].to_batches() or [empty])[0]
-    opened = Input(inference, inference.infer(layout, _parse(head_rows, layout), is_whole=False))
+    batches = []
+    for batch in read(HEAD_ROWS):
+        batches.append(batch)
+        if sum(map(len, batches)) >= HEAD_ROWS:
+            break
+    head = pa.concat_batches(batches)[:HEAD_ROWS] if batches else empty
+    opened = Input(inference, inference.infer(layout, _parse(head, layout), is_whole=False))
 
     ends = np.cumsum([metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)])
-    groups = np.flatnonzero((ends > start.line) & (ends <= (stop or metadata.num_rows))).tolist()
-    line = int(ends[groups[0] - 1]) if groups and groups[0] else 0
+    wanted = np.flatnonzero((ends > start.line) & (ends <= (stop or metadata.num_rows))).tolist()
+    line = int(ends[wanted[0] - 1]) if wanted and wanted[0] else 0
     size = max(BLOCK_CELLS // max(len(layout.columns), 1), 256)
-    for batch in read(size, row_groups=groups) if groups else [empty]:
+
+    def cursor_before(row: int) -> Cursor:
+        return replace(start, line=int(row) - 1).cursor
+
+    for batch in read(size, row_groups=wanted) if wanted else [empty]:
         first, line = max(line, start.line), line + len(batch)
-        if line > first or not groups:
+        if line > first or not wanted:
             parse = partial(_parse, batch[len(batch) - (line - first) :])
-            after = replace(start, line=line).cursor
-            yield Piece(
-                opened, parse, first, after, lambda n: replace(start, line=int(n) - 1).cursor
-            )
-
-
-def _first_rows(batches: Iterator[arrow.Table]) -> Iterator[arrow.Table]:
-    rows = 0
-    while rows < HEAD_ROWS and (batch := next(batches, None)) is not None:
-        rows += len(batch)
-        yield batch
+            yield Piece(opened, parse, first, cursor_before(line + 1), cursor_before)
 
 
 def _parse(batch: arrow.Table, layout: Layout) -> Raw:

@@ -14,7 +14,7 @@ from stream_sgd.data import arrow
 from stream_sgd.jit.byte_scan import copy_span, next_of
 from stream_sgd.jit.compile import compiled, inlined
 from stream_sgd.jit.intrinsics import CHUNK, COPIED, bytes_between, count_bits, unsigned
-from stream_sgd.jit.types import Bounds, Bytes, Flags, Integers
+from stream_sgd.jit.types import Bounds, Bytes, Integers
 
 LONGEST_RECORD = 4 << 20
 MOST_BREAKS = 1_000  # In one quoted field. So a stray quote holds a live feed up only so long.
@@ -64,11 +64,10 @@ class Records(NamedTuple):
             CUT_OFF: "the run was stopped before the rest of this line came",
         }
         bad = np.flatnonzero(self.table[:, STATUS] != GOOD)
+        found = zip(bad.tolist(), *self.table[bad].T[[FIELDS, STATUS]].tolist(), strict=True)
         return {
             record: reasons.get(status, f"{fields} fields where {width} are expected")
-            for record, (fields, status) in zip(
-                bad.tolist(), self.table[bad][:, [FIELDS, STATUS]].tolist(), strict=True
-            )
+            for record, fields, status in found
         }
 
 
@@ -79,24 +78,20 @@ def one_bad_line(start: bytes, status: int) -> Records:
     return Records(start, table, np.zeros(0, np.uint8), len(start), np.zeros(0, np.int32))
 
 
-def line_ends(data: bytes) -> Flags:
-    """Whether each byte is the last of a line end: LF, CRLF or CR."""
-    codes = np.frombuffer(data, np.uint8)
-    ends: Flags = codes == _LF
-    if b"\r" in data:
-        returns = codes == _CR
-        returns[:-1] &= ~ends[1:]
-        ends |= returns
-    return ends
-
-
 def count_lines(data: bytes) -> int:
-    """The sum of `line_ends`, without the array."""
+    """The count of line ends: LF, CRLF or CR."""
     return _count_inner_ends(np.frombuffer(data, np.uint8)) + data.endswith((b"\n", b"\r"))
 
 
 def line_starts(data: bytes) -> Integers:
-    return np.append(0, np.flatnonzero(line_ends(data)) + 1)
+    """0, and then the offset after each line end."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == _LF
+    if b"\r" in data:
+        returns = codes == _CR
+        returns[:-1] &= ~ends[1:]
+        ends |= returns
+    return np.append(0, np.flatnonzero(ends) + 1)
 
 
 def text_by_line(data: bytes) -> Callable[[int], str]:

@@ -48,8 +48,7 @@ def convert(raw: Raw, layout: Layout, roles: Roles, na_values: Collection[str] =
     labels: list[str] = []
     untyped: dict[str, tuple[int, str]] = {}
     if layout.totals_in is not None and pa.types.is_string(raw.columns[layout.totals_in].type):
-        marked = trimmed(raw.columns[layout.totals_in], TOTALS, mark="\0")
-        problems |= _totals(marked, raw.columns[layout.totals_in])
+        problems |= _totals(raw.columns[layout.totals_in])
 
     for name, cells in raw.columns.items():
         if column_groups.is_group(cells):
@@ -128,14 +127,13 @@ def _labels(
     return places[codes], labels, {row: faults[codes[row]] for row in bad}
 
 
-def _totals(marked: arrow.Array, cells: arrow.Array) -> dict[int, str]:
-    if marked is cells:
+def _totals(cells: arrow.Array) -> dict[int, str]:
+    """The rows whose first cell is a word such as "Total"."""
+    if (marked := trimmed(cells, TOTALS, mark="\0")) is cells:
         return {}
     rows = np.flatnonzero(arrow.to_flags(pc.equal(marked, arrow.text("\0"))))
-    return dict.fromkeys(
-        rows.tolist(),
-        "this looks like a row of totals; if not, list its first column in features.categorical",
-    )
+    why = "this looks like a row of totals; if not, list its first column in features.categorical"
+    return dict.fromkeys(rows.tolist(), why)
 
 
 def is_utf8(line: bytes) -> bool:

@@ -28,6 +28,7 @@ from stream_sgd.read.settings import Roles, SourceSettings
 
 HEAD_ROWS = 1_000
 MANY_LABELS = 100
+SPECIAL_ROLES: tuple[Role, ...] = "target", "id", "weight"
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,8 @@ class Inference:
 
     def choose(self, name: str) -> Column | None:
         roles, key, missing = self.roles, name_key(name), tuple(self.source.na_values)
-        special: dict[Role, str | None] = {
-            "target": roles.target,
-            "id": roles.id,
-            "weight": roles.weight,
-        }
-        for role, wanted in special.items():
-            if wanted is not None and name_key(wanted) == key:
+        for role in SPECIAL_ROLES:
+            if (wanted := getattr(roles, role)) is not None and name_key(wanted) == key:
                 is_read = role == "id" or not roles.predicting
                 return Column(wanted, role, missing=missing) if is_read else None
         if key in self.needed:
@@ -63,28 +59,25 @@ class Inference:
 
     def infer(self, layout: Layout, head: Raw, is_whole: bool) -> Layout:
         """Give a kind to each column that has a value in `head`, whose columns are strings."""
-        plain = {
-            name for name in layout.columns if self._is_plain(layout.columns[name], head, name)
-        }
-        cells = {
-            name: self._cells(head.columns[name]) for name in layout.columns if name not in plain
-        }
+        plain = {name for name, c in layout.columns.items() if self._is_plain(c, head, name)}
+        others = (name for name in layout.columns if name not in plain)
+        cells = {name: self._cells(head.columns[name]) for name in others}
         if layout.format == "csv":
             layout = replace(layout, style=self._infer_style(layout, head, plain, cells))
             if layout.style != Style():
                 cells.update({name: self._cells(head.columns[name]) for name in plain})
-        columns = {
-            name: self.infer_column(column, cells[name], layout.style, name in head.textual)
-            if name in cells
-            else column._replace(kind="numeric")
-            for name, column in layout.columns.items()
-        }
+        columns, style = {}, layout.style
+        for name, column in layout.columns.items():
+            if name in cells:
+                columns[name] = self.infer_column(column, cells[name], style, name in head.textual)
+            else:
+                columns[name] = column._replace(kind="numeric")
         layout = replace(layout, columns=columns, types=head.types)
         for name, column in columns.items():
             if column.role == "target" and column.kind == "categorical":
                 layout = replace(layout, labels=self._labels(column, cells[name]))
         if layout.format in ("csv", "excel"):
-            layout = self._watch_for_totals(layout, head, cells, is_whole)
+            layout = self._watch_for_totals(layout, head, is_whole)
         return layout
 
     def infer_column(
@@ -96,9 +89,7 @@ class Inference:
         before = self.earlier.by_key.get(column.key) if self.earlier else None
         before = before if before and before.kind else None
         given = self._given_kind(column) or (before.kind if before else None)
-        values = Counter(
-            {text: n for text, n in cells.items() if text.lower() not in MISSING_NUMBERS}
-        )
+        values = Counter({t: n for t, n in cells.items() if t.lower() not in MISSING_NUMBERS})
         if not (values or given or (column.role == "target" and {"NA", "None"} & cells.keys())):
             return column
         evidence = Evidence(self.file, column, values, style, is_text)
@@ -136,34 +127,31 @@ class Inference:
                 )
         if layout.format in ("jsonl", "libsvm"):  # Any key may be absent, and may come later.
             return
-        for key in () if roles.predicting else ("target", "id", "weight"):
-            is_optional = key == "target" and roles.labels_apart
-            if (name := getattr(roles, key)) and not is_optional and name_key(name) not in keys:
-                raise UsageError(
-                    f"{key}: {self.file} has no column {quoted(name)}. {suggestion(name, names)}"
-                )
+
+        def absent(key: str, name: str) -> UsageError:
+            hint = suggestion(name, names)
+            return UsageError(f"{key}: {self.file} has no column {quoted(name)}. {hint}")
+
+        for role in () if roles.predicting else SPECIAL_ROLES:
+            is_optional = role == "target" and roles.labels_apart
+            if (name := getattr(roles, role)) and not is_optional and name_key(name) not in keys:
+                raise absent(role, name)
         if lacking := [quoted(c.name) for key, c in self.needed.items() if key not in keys]:
-            remedy = (
-                "Add it, with empty cells if the values are unknown."
-                if roles.predicting
-                else "Add it; or start over with --fresh; or carry the weights into a new run "
-                "with model.warm_start."
-            )
+            problem = f"{self.file} lacks {', '.join(lacking[:8])}, which the model uses."
+            if roles.predicting:
+                raise UsageError(f"{problem} Add it, with empty cells if the values are unknown.")
             raise UsageError(
-                f"{self.file} lacks {', '.join(lacking[:8])}, which the model uses. {remedy}"
+                f"{problem} Add it; or start over with --fresh; or carry the weights into a new "
+                "run with model.warm_start."
             )
         for key, name in [] if self.earlier or roles.predicting else roles.features.mentions():
             if name_key(name) not in keys and not any(matches(other, [name]) for other in names):
-                raise UsageError(
-                    f"{key}: {self.file} has no column {quoted(name)}. {suggestion(name, names)}"
-                )
+                raise absent(key, name)
 
     def _given_kind(self, column: Column) -> Kind | None:
-        if column.role == "target":
-            return self.roles.task and (
-                "numeric" if self.roles.task == "regression" else "categorical"
-            )
-        if column.role == "weight":
+        if column.role == "target" and self.roles.task != "regression":
+            return "categorical" if self.roles.task else None
+        if column.role in ("target", "weight"):
             return "numeric"
         known = self.needed.get(column.key)
         return known.kind if known else self.roles.features.kind_of(column.name)
@@ -172,10 +160,8 @@ class Inference:
         """Whether a feature holds only plain numbers, which spares a wide head its Python loops."""
         if column.role != "feature" or self._given_kind(column) not in (None, "numeric"):
             return False
-        cells = head.columns[name]
-        return pa.types.is_map(cells.type) or (
-            name not in head.textual and numbers.are_plain(cells)
-        )
+        cells, is_text = head.columns[name], name in head.textual
+        return pa.types.is_map(cells.type) or (not is_text and numbers.are_plain(cells))
 
     def _cells(self, column: arrow.Array) -> Counter[str]:
         texts, codes = arrow.distinct(column)
@@ -204,20 +190,15 @@ class Inference:
         if earlier or not all(Style().reads(text) for _, text in evidence):
             for name in sorted(plain):
                 weigh(name, self._cells(head.columns[name]))
-        allowed = [
-            style
-            for style in numbers.STYLES
-            if self.source.decimal in (None, style.decimal)
-            and self.source.thousands in (None, style.thousands)
-        ]
+        decimal, thousands = self.source.decimal, self.source.thousands
+        allowed = [s for s in numbers.STYLES if decimal in (None, s.decimal)]
+        allowed = [s for s in allowed if thousands in (None, s.thousands)]
         style = numbers.infer_style(evidence, allowed, earlier, self.file)
-        is_open = not self.earlier and self.source.decimal is self.source.thousands is None
+        is_open = not self.earlier and decimal is None and thousands is None
         # Files with semicolons mostly have decimal commas, so a point is no proof of anything.
         if is_open and style == Style() and layout.framing.delimiter == ";":
-            pointed = {name for name, text in evidence if "." in text} | plain
-            numbers.refuse_lone_points(
-                {name: head.columns[name] for name in sorted(pointed)}, self.file
-            )
+            pointed = sorted({name for name, text in evidence if "." in text} | plain)
+            numbers.refuse_lone_points({name: head.columns[name] for name in pointed}, self.file)
         return style
 
     def _labels(self, column: Column, cells: Counter[str]) -> tuple[str, ...]:
@@ -229,27 +210,20 @@ class Inference:
             )
         return tuple(labels.values())
 
-    def _watch_for_totals(
-        self, layout: Layout, head: Raw, cells: Mapping[str, Counter[str]], is_whole: bool
-    ) -> Layout:
-        first = next((name for name in layout.names if name), "")
+    def _watch_for_totals(self, layout: Layout, head: Raw, is_whole: bool) -> Layout:
+        """Set `totals_in`, and refuse a short file that ends in an unmarked row of totals."""
+        first, marked = next((name for name in layout.names if name), ""), 0
         column = layout.columns.get(first)
-        if column and column.kind in ("numeric", "datetime"):
-            marked = 0  # There the word makes a bad row anyway.
-        else:
-            marked = sum(
-                n for text, n in self._cells(head.columns[first]).items() if text in TOTALS
-            )
-            layout = replace(
-                layout,
-                totals_in=None if marked > 1 or self.roles.features.kind_of(first) else first,
-            )
-        numeric = [name for name, column in layout.columns.items() if column.kind == "numeric"]
+        # Among numbers or dates, the word "Total" makes a bad row anyway.
+        if not (column and column.kind in ("numeric", "datetime")):
+            cells = self._cells(head.columns[first])
+            marked = sum(cells[word] for word in TOTALS)
+            is_a_category = marked > 1 or self.roles.features.kind_of(first)
+            layout = replace(layout, totals_in=None if is_a_category else first)
+        numeric = {name: c for name, c in layout.columns.items() if c.kind == "numeric"}
         if is_whole and not marked and len(head.lines) > 3 and len(numeric) > 1:
-            for name in numeric:
-                parsed, problems = numbers.parse(
-                    head.columns[name], layout.style, layout.columns[name].unit
-                )
+            for name, column in numeric.items():
+                parsed, problems = numbers.parse(head.columns[name], layout.style, column.unit)
                 *rows, last = parsed
                 if problems or np.count_nonzero(np.nan_to_num(rows)) < 3:
                     return layout

@@ -55,13 +55,11 @@ class Layout:
             is_cell_by_cell = column.kind in ("numeric", "categorical") and name != self.totals_in
             if column.role == "feature" and is_cell_by_cell:
                 alike.setdefault(column._replace(name=""), []).append(name)
-        return {
-            name: Group(column._replace(name=name), tuple(spellings))
-            for column, spellings in alike.items()
-            for name in [
-                column_groups.name_of(self.columns[spelling].name for spelling in spellings)
-            ]
-        }
+        groups = {}
+        for column, spellings in alike.items():
+            name = column_groups.name_of(self.columns[spelling].name for spelling in spellings)
+            groups[name] = Group(column._replace(name=name), tuple(spellings))
+        return groups
 
     @cached_property
     def places(self) -> dict[str, Integers]:
@@ -69,11 +67,9 @@ class Layout:
         place = {name: place for place, name in enumerate(self.names)}
         grouped = {name for group in self.groups.values() for name in group.spellings}
         apart = (name for name in place if name in self.columns or name == self.totals_in)
-        groups: dict[str, tuple[str, ...]] = {
-            name: (name,) for name in apart if name not in grouped
-        }
-        groups |= {name: group.spellings for name, group in self.groups.items()}
-        return {key: np.array([place[name] for name in names]) for key, names in groups.items()}
+        members = {name: [name] for name in apart if name not in grouped}
+        members |= {name: list(group.spellings) for name, group in self.groups.items()}
+        return {key: np.array([place[name] for name in names]) for key, names in members.items()}
 
     def with_columns(self, columns: Mapping[str, Column]) -> "Layout":
         names = tuple(dict.fromkeys([*self.names, *columns]))

@@ -62,13 +62,15 @@ class FileSource(Source):
         framer = Framer(file, self.inference(file.name), Position(start.number, start.name))
         latest = self.ledger.latest
         is_latest = latest and latest.number == start.number and self.same_settings
-        if not (start.offset and is_latest and self.layout):
-            file.seek(0)
-            framer.fill_head()
-            if not framer.open(final):
-                return None
-        if start.offset:
+        if start.offset and is_latest and self.layout:
             framer.resume(start, self.layout)
+            return framer
+        file.seek(0)
+        framer.fill_head()
+        if not framer.open(final):
+            return None
+        if start.offset:
+            framer.resume(start)
         return framer
 
     def noted(self, piece: Piece) -> Piece:
@@ -87,12 +89,10 @@ class FileSource(Source):
 
     def finished_files(self) -> list[Path]:
         """The source's files. Raises if one has been edited since it was learnt."""
-        found = self.paths()
+        found, pattern = self.paths(), str(self.settings.path)
         if not found and not self.roles.labels_only:  # Labels may have yet to come.
-            what = (
-                "No file matches" if paths.is_glob(str(self.settings.path)) else "There is no file"
-            )
-            raise UsageError(f"{what} {self.settings.path}. Check source.path or --source.")
+            what = "No file matches" if paths.is_glob(pattern) else "There is no file"
+            raise UsageError(f"{what} {pattern}. Check source.path or --source.")
         for path in found[1:]:  # Refuse an edited file before anything is learnt.
             if self.ledger.has_name(str(path.absolute())):
                 with closing(File(path, self.settings)) as file:
@@ -102,35 +102,30 @@ class FileSource(Source):
     def pieces(self) -> Generator[Piece, None, None]:
         found = self.finished_files()
         sizes = [path.stat().st_size for path in found]
-        done, sum_of_sizes = 0, sum(sizes)
+        done, total = 0, max(sum(sizes), 1)
+        alone = len(found) == 1 and not self.roles.labels_only
         for path, size in zip(found, sizes, strict=True):
             with closing(File(path, self.settings)) as file:
                 try:
-                    if self.going() and (start := self.start_of(file)):
-                        for piece in self.read_file(
-                            file, start, len(found) == 1 and not self.roles.labels_only
-                        ):
-                            self.share_read = min(
-                                (done + file.bytes_read) / max(sum_of_sizes, 1), 1
-                            )
-                            # Only the very last line can be taken back if it grows.
-                            yield self.noted(
-                                piece if path == found[-1] else replace(piece, provisional=False)
-                            )
-                    done += size
+                    start = self.start_of(file) if self.going() else None
+                    for piece in self.read_file(file, start, alone) if start else ():
+                        self.share_read = min((done + file.bytes_read) / total, 1)
+                        if path != found[-1]:  # Only the very last line is read again if it grows.
+                            piece = replace(piece, provisional=False)
+                        yield self.noted(piece)
                 except Rewritten:
                     raise StreamSGDError(
                         f"{path} was rewritten while it was read. For a live file, use --follow."
                     ) from None
+            done += size
 
     def read_file(self, file: File, start: Position, alone: bool) -> Iterator[Piece]:
         """A file that has ended, from `start` on."""
         if file.is_parquet:
             from stream_sgd.read.formats import parquet
 
-            yield from takewhile(
-                lambda _: self.going(), parquet.pieces(file, self.inference(file.name), start)
-            )
+            pieces = parquet.pieces(file, self.inference(file.name), start)
+            yield from takewhile(lambda _: self.going(), pieces)
         elif start.offset and not file.read_at(start.offset, 1):
             return
         elif framer := self.open_framer(file, start, final=True):

@@ -64,10 +64,8 @@ def matching(pattern: str, is_ours: Callable[[Path], bool]) -> list[Path]:
         return [Path(pattern)] if Path(pattern).exists() else []
     root = root_of(Path(pattern))
     names = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-    paths = (root / name for name in names)
-    return sorted(
-        (path for path in paths if path.is_file() and not is_ours(path)), key=natural_order
-    )
+    files = filter(Path.is_file, (root / name for name in names))
+    return sorted((path for path in files if not is_ours(path)), key=natural_order)
 
 
 def is_in(path: Path, pattern: str) -> bool:

@@ -38,10 +38,9 @@ class PipeSource(Source):
     def _read_head(self, pipe: Pipe, framer: Framer) -> bool:
         """Wait until there is a layout. False if the pipe or the run ends first."""
         while True:
-            while (
-                not (framer.fill_head() or pipe.ended) and self.going() and pipe.wait(PAUSE_SECONDS)
-            ):
-                pass
+            while not (framer.fill_head() or pipe.ended) and self.going():
+                if not pipe.wait(PAUSE_SECONDS):
+                    break
             if framer.open(pipe.ended):
                 return True
             if pipe.ended:

@@ -70,10 +70,7 @@ class Position:
             prefix = self.prefix_length(len(prefixes))
             stop = min(end, prefix) if prefix > at else end
             checksum = zlib.crc32(memoryview(data)[at - self.offset : stop - self.offset], checksum)
-            prefixes, at = (
-                (*prefixes, checksum) if stop == prefix else prefixes,
-                stop,
-            )
+            prefixes, at = (*prefixes, checksum) if stop == prefix else prefixes, stop
         is_split_crlf = self.tail.endswith(b"\r") and data.startswith(b"\n")
         return replace(
             self,
@@ -113,18 +110,14 @@ class Ledger:
 
     def recognise(self, read_at: ReadAt) -> tuple[Position | None, list[Position]]:
         """The furthest position that a file reaches, and those of files that it is the start of."""
-        checksum_of = _PrefixChecksums(read_at)
-        alike = [
-            position
-            for position in sorted(self, key=lambda position: position.prefix_length(0))
-            if not position.prefixes
-            or checksum_of(position.prefix_length(0)) == position.prefixes[0]
-        ]
-        longer = []
+        checksum_of = _prefix_checksums(read_at)
+        alike, longer = [], []
+        for position in sorted(self, key=lambda position: position.prefix_length(0)):
+            prefixes = position.prefixes
+            if not prefixes or prefixes[0] == checksum_of(position.prefix_length(0)):
+                alike.append(position)
         for position in sorted(alike, key=lambda position: -position.offset):
-            checks = [
-                (position.prefix_length(n), check) for n, check in enumerate(position.prefixes)
-            ]
+            checks = [(position.prefix_length(n), crc) for n, crc in enumerate(position.prefixes)]
             checks.append((min(position.offset, HEAD_BYTES), position.checksum))
             if any(checksum_of(length) not in (None, checksum) for length, checksum in checks):
                 continue
@@ -137,18 +130,16 @@ class Ledger:
         return None, longer
 
 
-class _PrefixChecksums:
-    """The checksums of a file's prefixes, each built on the longest that is known."""
+def _prefix_checksums(read_at: ReadAt) -> Callable[[int], int | None]:
+    """Gives the checksum of a file's first n bytes, or None if it is shorter."""
+    known = {0: 0}
 
-    def __init__(self, read_at: ReadAt) -> None:
-        self._read_at, self._known = read_at, {0: 0}
-
-    def __call__(self, length: int) -> int | None:
-        """None if the file is shorter."""
-        if length not in self._known:
-            start = max(known for known in self._known if known < length)
-            data = self._read_at(start, length - start)
-            if len(data) < length - start:
+    def checksum_of(length: int) -> int | None:
+        if length not in known:
+            start = max(shorter for shorter in known if shorter < length)
+            if len(data := read_at(start, length - start)) < length - start:
                 return None
-            self._known[length] = zlib.crc32(data, self._known[start])
-        return self._known[length]
+            known[length] = zlib.crc32(data, known[start])
+        return known[length]
+
+    return checksum_of

@@ -1,9 +1,6 @@
 """CSV records to columns of strings. The scanner steps in where a block's lines are not plain."""
 
-from contextlib import suppress
-
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_sgd.data import arrow, column_groups
@@ -34,25 +31,19 @@ def parse(data: bytes, scanned: Records | None, layout: Layout) -> Raw:
     is_row = (firsts < 0) | ~arrow.to_flags(pc.equal(tidy, arrow.text(layout.header)))
     rows, places = np.flatnonzero(is_row), np.cumsum(is_row) - 1
     text = arrow.as_bytes(scanned.tidy)
-    return Raw(
-        _columns(Fields(text, scanned.field_ends, firsts[rows], framing.quoting), layout),
-        scanned.table[rows, LINE],
-        {int(places[record]): problem for record, problem in problems.items()},
-        lambda row: scanned.text(rows[row]),
-    )
+    columns = _columns(Fields(text, scanned.field_ends, firsts[rows], framing.quoting), layout)
+    problems = {int(places[record]): problem for record, problem in problems.items()}
+    return Raw(columns, scanned.table[rows, LINE], problems, lambda row: scanned.text(rows[row]))
 
 
 def _columns(found: Fields, layout: Layout) -> dict[str, arrow.Array]:
-    columns = zip(layout.places, found.copy_out(list(layout.places.values())), strict=True)
-    return {
-        name: column_groups.of(cells, len(layout.places[name])) if name in layout.groups else cells
-        for name, cells in columns
-    }
+    columns = found.copy_out(layout.places)
+    for name, group in layout.groups.items():
+        columns[name] = column_groups.of(columns[name], len(group.spellings))
+    return columns
 
 
 def _is_bare_utf8(data: bytes) -> bool:
     """Whether it decodes, and has none of the padding that the scanner passes over."""
-    with suppress(pa.ArrowInvalid):
-        arrow.from_bytes(data, np.array([0, len(data)])).validate(full=True)
-        return BOM not in data and b"\0" not in data
-    return False
+    whole = arrow.from_bytes(data, np.array([0, len(data)]))
+    return BOM not in data and b"\0" not in data and not invalid_utf8(whole)

@@ -26,13 +26,13 @@ class Fields(NamedTuple):
     firsts: Integers
     quoted: bool = False  # Whether a field that starts with a quote is in quotes.
 
-    def copy_out(self, groups: list[Integers]) -> list[arrow.Array]:
-        """For each group of places, the cells there, row by row."""
-        text, written, columns = np.empty(len(self.text) + COPIED, np.uint8), 0, []
-        for places in groups:
+    def copy_out(self, wanted: dict[str, Integers]) -> dict[str, arrow.Array]:
+        """For each column or group, the cells at its places in the records, row by row."""
+        text, written, columns = np.empty(len(self.text) + COPIED, np.uint8), 0, {}
+        for name, places in wanted.items():
             bounds = np.empty(len(self.firsts) * len(places) + 1, np.int32)
             _copy_out(*self, places, text[written:], bounds)
-            columns.append(arrow.from_bytes(text[written:], bounds))
+            columns[name] = arrow.from_bytes(text[written:], bounds)
             written += bounds[-1]
         return columns
 

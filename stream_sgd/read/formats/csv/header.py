@@ -4,15 +4,15 @@ import logging
 import re
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from stream_sgd.data import numbers
 from stream_sgd.data.values import MISSING_NUMBERS, name_key
 from stream_sgd.errors import UsageError, quoted
 from stream_sgd.read.formats import scanner
-from stream_sgd.read.formats.scanner import END, FIELDS, GOOD, LINE, START, STATUS, Framing, Records
+from stream_sgd.read.formats.scanner import END, FIELDS, GOOD, LINE, START, STATUS, Framing
 from stream_sgd.read.layout.infer import Inference
 from stream_sgd.read.layout.layout import Head, Layout
 
@@ -33,18 +33,16 @@ class FirstRecords:
         keep = np.flatnonzero((scanned.table[:, LINE] >= skip) & (scanned.table[:, STATUS] == GOOD))
         self.framing, self.table = framing, scanned.table[keep]
         self.faults = len(scanned.table) - len(keep)
-        self.texts = _tidy_texts(scanned, keep[:TOP_ROWS])
+        records = scanned.as_array().view(pa.binary())
+        self.texts = [records[n].as_py().decode(errors="replace") for n in keep[:TOP_ROWS]]
         self.rows = [_cells(text, framing) for text in self.texts]
+        self.keys = [set(map(name_key, row)) for row in self.rows]
         widths = Counter[int](self.table[:, FIELDS].tolist())
         self.width: int = max(widths, key=lambda width: (widths[width], width), default=0)
         self.agreement = widths[self.width] / max(len(keep), 1) if self.width > 1 else 0.0
 
     def rows_naming(self, keys: set[str]) -> list[int]:
-        return [n for n, row in enumerate(self._keys) if not keys.isdisjoint(row)]
-
-    @cached_property
-    def _keys(self) -> list[set[str]]:
-        return [set(map(name_key, row)) for row in self.rows]
+        return [n for n, row in enumerate(self.keys) if not keys.isdisjoint(row)]
 
     def first_full_row(self, among: list[int]) -> int:
         """The first that is not a title, which fills few cells."""
@@ -57,15 +55,10 @@ class FirstRecords:
         below = [cells for cells in self.rows[row + 1 :] if len(cells) >= self.width - 1]
         verdicts = []
         for place, cell in enumerate(self.rows[row]):
-            values = [
-                c[place]
-                for c in below
-                if place < len(c) and c[place].lower() not in MISSING_NUMBERS
-            ]
-            if (
-                2 * sum(map(_is_number, values)) > len(values)
-                and cell.lower() not in MISSING_NUMBERS
-            ):
+            values = [cells[place] for cells in below if place < len(cells)]
+            values = [value for value in values if value.lower() not in MISSING_NUMBERS]
+            is_numeric = 2 * sum(map(_is_number, values)) > len(values)
+            if is_numeric and cell.lower() not in MISSING_NUMBERS:
                 verdicts.append(not _is_number(cell))
         return verdicts
 
@@ -81,16 +74,15 @@ def read_head(head: bytes, final: bool, inference: Inference) -> Head | None:
     if not top.rows or not (final or has_table or source.columns or inference.earlier):
         return None
 
-    is_named = inference.roles.predicting and any(
-        inference.needed.keys() <= set(map(name_key, top.rows[row])) for row in naming
-    )
-    if source.columns is not None and not is_named:
+    names_all = any(inference.needed.keys() <= top.keys[row] for row in naming)
+    if source.columns is not None and not (inference.roles.predicting and names_all):
         return _with_given_names(top, list(source.columns), final, inference)
     earlier = inference.earlier
     if not naming and earlier and source.follow and earlier.format == "csv":
         # A truncated file goes on without a header.
         if len(top.rows[0]) in (earlier.framing.width, earlier.framing.widest):
-            return _head(top, 0, earlier.names, earlier.framing, earlier.header)
+            layout = Layout("csv", earlier.names, framing=earlier.framing, header=earlier.header)
+            return _head(top, 0, layout)
         if not final and len(top.rows) < TOP_ROWS and not has_table:
             return None
 
@@ -123,9 +115,7 @@ def _choose_delimiter(
     given = source.delimiter or (sep_line[1].decode("latin-1") if sep_line else None)
     skip = max(source.skip_rows or 0, bool(sep_line))
     quoting = source.quoting is not False
-    delimiters = (
-        [given] if given else [mark for mark in DELIMITERS if mark.encode() in head] or [","]
-    )
+    delimiters = [given] if given else [d for d in DELIMITERS if d.encode() in head] or [","]
     tops = [FirstRecords(head, Framing(mark, quoting), final, skip) for mark in delimiters]
 
     def fits(top: FirstRecords) -> bool:
@@ -150,39 +140,33 @@ def _with_given_names(
     roles = inference.roles
     if roles.predicting and roles.target and top.width < len(names):
         names = [name for name in names if name_key(name) != name_key(roles.target)]
-    fitting = [
-        n for n, row in enumerate(top.rows) if len(row) >= len(names) and not any(row[len(names) :])
-    ]
-    if (
-        2 * len(fitting) < np.count_nonzero(top.table[:TOP_ROWS, FIELDS] == top.width)
-        or not fitting
-    ):
+    width = len(names)
+    fitting = [n for n, row in enumerate(top.rows) if len(row) >= width and not any(row[width:])]
+    usual = np.count_nonzero(top.table[:TOP_ROWS, FIELDS] == top.width)
+    if not fitting or 2 * len(fitting) < usual:
         if not final and top.width <= 1:
             return None
         raise UsageError(
-            f"source.columns lists {len(names)} names, but the rows of {inference.file} have "
+            f"source.columns lists {width} names, but the rows of {inference.file} have "
             f"{top.width} fields. List one name for each."
         )
-    framing = top.framing._replace(width=len(names), widest=len(names))
+    framing = top.framing._replace(width=width, widest=width)
     for row in fitting:
-        cells, verdicts = top.rows[row][: len(names)], top.words_over_numbers(row)
-        is_title = len(names) > 2 and not any(cells[1:]) and not _is_number(cells[0])
+        cells, verdicts = top.rows[row][:width], top.words_over_numbers(row)
+        is_title = width > 2 and not any(cells[1:]) and not _is_number(cells[0])
         if sorted(map(name_key, cells)) == sorted(map(name_key, names)):  # A header, in any order.
             names = cells
         elif not (is_title or (verdicts and all(verdicts))):
             while row and _is_number(top.rows[row - 1][0]):  # Not a title, but a ragged row.
                 row -= 1
-            return _head(top, row, tuple(names), framing, "")
-    return _head(top, len(top.table), tuple(names), framing, "") if final else None
+            return _head(top, row, Layout("csv", tuple(names), framing=framing))
+    layout = Layout("csv", tuple(names), framing=framing)
+    return _head(top, len(top.table), layout) if final else None
 
 
 def _check_unnamed(top: FirstRecords, row: int, file: str) -> None:
-    names, below = top.rows[row], top.rows[row + 1 :]
-    unnamed = [
-        place + 1
-        for place, name in enumerate(names)
-        if not name and any(place < len(cells) and cells[place] for cells in below)
-    ]
+    filled = {place for cells in top.rows[row + 1 :] for place, cell in enumerate(cells, 1) if cell}
+    unnamed = [place for place, name in enumerate(top.rows[row], 1) if not name and place in filled]
     if not unnamed:
         return
     if (verdicts := top.words_over_numbers(row + 1)) and all(verdicts):
@@ -194,22 +178,12 @@ def _check_unnamed(top: FirstRecords, row: int, file: str) -> None:
     log.warning(f"{file}: leaving out column {', '.join(map(str, unnamed))}, which has no name.")
 
 
-def _head(
-    top: FirstRecords, row: int, names: tuple[str, ...], framing: Framing, header: str
-) -> Head:
+def _head(top: FirstRecords, row: int, layout: Layout) -> Head:
     """The table whose first row is `row`, which is past the last if it has none."""
-    layout = Layout("csv", names, framing=framing, header=header)
     if row == len(top.table):
         return Head(layout, (int(top.table[-1, END]), 0))
     start, end, line = top.table[row, [START, END, LINE]].tolist()
     return Head(replace(layout, lines_above=line), (start, end - start + 1))
-
-
-def _tidy_texts(scanned: Records, which: np.ndarray) -> list[str]:
-    bounds = np.append(0, scanned.table[:, scanner.TIDY_END])
-    return [
-        scanned.tidy[bounds[n] : bounds[n + 1]].tobytes().decode(errors="replace") for n in which
-    ]
 
 
 def _cells(text: str, framing: Framing) -> list[str]:

@@ -15,14 +15,7 @@ from pathlib import Path
 
 from stream_sgd.read.sources import paths
 from stream_sgd.read.sources.files import FileSource
-from stream_sgd.read.sources.follow.listing import (
-    Listing,
-    Moved,
-    NotYet,
-    inode,
-    renamed_from,
-    signature,
-)
+from stream_sgd.read.sources.follow.listing import Listing, Moved, NotYet, inode, signature
 from stream_sgd.read.sources.follow.open_files import IDLE_POLL, LET_GO_SECONDS, OpenFiles
 from stream_sgd.read.sources.follow.poller import Poller
 from stream_sgd.read.sources.positions import Position
@@ -105,22 +98,19 @@ class Follower(FileSource):
             if is_named or is_past_known or stat.st_mtime > since:
                 yield from self._read(path, listing)
             else:
-                yield from self._read_if_among(path, listing, self.ledger.positions)
+                with suppress(NotYet):
+                    yield from self._read(path, listing, only=self.ledger.positions)
             is_past_known |= self._files.number_of(stat) is not None
         if is_fed:
             yield from self._account_for_previous(listing)
 
-    def _read_if_among(
-        self, path: Path, listing: Listing, numbers: Container[int]
-    ) -> Iterator[Piece]:
-        """Read on in a file only if it proves to have one of these numbers in the ledger."""
-        with suppress(NotYet):
-            yield from self._read(path, listing, numbers)
-
     def _read(
         self, path: Path, listing: Listing, only: Container[int] | None = None
     ) -> Iterator[Piece]:
-        """Read a file as far as it goes, and watch it from then on if it can grow."""
+        """Read a file as far as it goes, and watch it from then on if it can grow.
+
+        With `only`, it is skipped unless it proves to have one of those numbers in the ledger.
+        """
         start = None
         if self._files.knows(listing.files[path]) or listing.is_being_compressed(path):
             return
@@ -172,12 +162,13 @@ class Follower(FileSource):
 
     def _account_for_previous(self, listing: Listing, *new: File) -> Iterator[Piece]:
         """Find a feed's latest file under another name, or report that it is gone."""
-        live, previous = listing.live, self._previous(listing.live)
+        previous = self._previous(listing.live)
         if not previous or self._files.accounts_for(previous):
             return
-        elsewhere = Listing(live, renamed_from(live, previous.modified - LET_GO_SECONDS))
+        elsewhere = listing.lookalikes(since=previous.modified - LET_GO_SECONDS)
         for path in filterfalse(self.is_ours, elsewhere.files):
-            yield from self._read_if_among(path, elsewhere, [previous.number])
+            with suppress(NotYet):
+                yield from self._read(path, elsewhere, only=[previous.number])
         self._check(listing, *new)
         if not self._files.accounts_for(previous):
             self._files.give_up(previous)

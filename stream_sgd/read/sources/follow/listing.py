@@ -70,26 +70,22 @@ class Listing:
         growing = {inode(file.stat()) for file in may_grow}
 
         def shape(listing: Listing) -> dict[Path, tuple[int, ...]]:
-            return {
-                path: inode(stat)
-                if inode(stat) in growing or path == self.live or paths.compression_of(path)
-                else signature(stat)
-                for path, stat in listing.files.items()
-            }
+            found: dict[Path, tuple[int, ...]] = {}
+            for path, stat in listing.files.items():
+                can_grow = inode(stat) in growing or path == self.live or paths.compression_of(path)
+                found[path] = inode(stat) if can_grow else signature(stat)
+            return found
 
         if shape(self) != shape(Listing(self.live)):
             raise Moved
 
+    def lookalikes(self, since: float) -> "Listing":
+        """The files beside the live one that it could have been renamed or copied to `since`."""
+        live, beside = self.live, self.live.parent.glob("*")
+        alike = (p for p in beside if p.name.startswith(live.stem) or p.suffix == live.suffix)
+        found = Listing(live, alike)
+        found.files = {path: stat for path, stat in found.files.items() if stat.st_mtime >= since}
+        return found
+
     def _is_fresh(self, path: Path) -> bool:
         return time.time() - self.files[path].st_mtime < WRITING_SECONDS
-
-
-def renamed_from(live: Path, since: float) -> list[Path]:
-    """The files beside `live` that it could have been renamed or copied to, since some time."""
-    found = []
-    for path in live.parent.glob("*"):
-        with suppress(FileNotFoundError):
-            is_alike = path.name.startswith(live.stem) or path.suffix == live.suffix
-            if is_alike and path.stat().st_mtime >= since:
-                found.append(path)
-    return found

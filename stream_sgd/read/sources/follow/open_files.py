@@ -98,9 +98,8 @@ class OpenFiles:
     def poll(self) -> Iterator[Piece]:
         for key, opened in list(self._open.items()):
             yield from self._drain(key)
-            is_stale = (
-                time.monotonic() - opened.active > LET_GO_SECONDS and not opened.is_at_its_path
-            )
+            is_idle = time.monotonic() - opened.active > LET_GO_SECONDS
+            is_stale = is_idle and not opened.is_at_its_path
             if key in self._open and is_stale and opened.is_leaving:
                 self.give_up(opened.framer.position)
                 self._close(key)

@@ -37,9 +37,7 @@ class Poller:
         if share > LISTING_SHARE and all(_modified(f) == then for f, then in self._folders.items()):
             return None
         root, newest = paths.root_of(Path(self._pattern).absolute()), self._files.newest
-        folders = {
-            folder: _modified(folder) for folder in {root, newest.parent if newest else root}
-        }
+        folders = {f: _modified(f) for f in {root, newest.parent if newest else root}}
         changed = self._files.changed(self._source.paths())
         self._folders, self._listed_at = folders, began
         self._listing_took = time.monotonic() - began
