@@ -12,11 +12,8 @@ CHUNK, COPIED = 64, 16  # Bytes that `bytes_between` looks at, and that `copy_by
 
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 
-
-def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """numba's `intrinsic`: the definition gives a signature and emits LLVM instructions."""
-    function: Callable[..., Any] = intrinsic(definition)
-    return function
+# numba's `intrinsic`, typed: a definition gives a signature and emits LLVM instructions.
+primitive: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 
 def address(
@@ -31,10 +28,9 @@ def address(
     if context.enable_boundscheck and kind is not _BYTE:  # A prefetch may point anywhere.
         offset = builder.sub(builder.ptrtoint(item, _WORD), builder.ptrtoint(array.data, _WORD))
         size = _WORD(context.get_abi_sizeof(kind))
+        limit = builder.mul(array.nitems, array.itemsize)
         for byte in offset, builder.add(offset, builder.sub(size, _WORD(1))):
-            cgutils.do_boundscheck(
-                context, builder, byte, builder.mul(array.nitems, array.itemsize)
-            )
+            cgutils.do_boundscheck(context, builder, byte, limit)
     return builder.bitcast(item, kind.as_pointer())
 
 

@@ -35,11 +35,8 @@ class VectorType(types.Type):  # type: ignore[misc]
 
 
 _lanes, _mask = VectorType("Lanes"), VectorType("Mask")
-register_model(VectorType)(
-    lambda manager, kind: models.PrimitiveModel(
-        manager, kind, _FLOATS if kind == _lanes else _BOOLEANS
-    )
-)
+_LLVM_TYPES = {_lanes: _FLOATS, _mask: _BOOLEANS}
+register_model(VectorType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _LLVM_TYPES[kind]))
 
 
 def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
@@ -71,18 +68,11 @@ def _overload(functions: list[Any], result: Any, emit: Callable[..., Any]) -> No
     def result_type(a: Any, b: Any) -> Any:
         return result if isinstance(a, VectorType) or isinstance(b, VectorType) else None
 
+    vector, number = VectorType, types.Number
     for function in functions:
         type_callable(function)(lambda _: result_type)
-        for pair in (
-            (VectorType, VectorType),
-            (VectorType, types.Number),
-            (types.Number, VectorType),
-        ):
+        for pair in (vector, vector), (vector, number), (number, vector):
             lower_builtin(function, *pair)(_lane_wise(emit))
-
-
-def _comparison(sign: str) -> Callable[..., Any]:
-    return lambda builder, a, b: builder.fcmp_ordered(sign, a, b)
 
 
 _overload([operator.add, operator.iadd], _lanes, ir.IRBuilder.fadd)
@@ -90,10 +80,10 @@ _overload([operator.sub, operator.isub], _lanes, ir.IRBuilder.fsub)
 _overload([operator.mul, operator.imul], _lanes, ir.IRBuilder.fmul)
 _overload([operator.truediv, operator.itruediv], _lanes, ir.IRBuilder.fdiv)
 _overload([operator.and_], _mask, ir.IRBuilder.and_)
-_overload([operator.lt], _mask, _comparison("<"))
-_overload([operator.le], _mask, _comparison("<="))
-_overload([operator.gt], _mask, _comparison(">"))
-_overload([operator.ge], _mask, _comparison(">="))
+_overload([operator.lt], _mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+_overload([operator.le], _mask, lambda builder, a, b: builder.fcmp_ordered("<=", a, b))
+_overload([operator.gt], _mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+_overload([operator.ge], _mask, lambda builder, a, b: builder.fcmp_ordered(">=", a, b))
 
 
 @primitive
@@ -137,9 +127,8 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """`store(array, index, vector)`: the reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(
-            arguments[2], address(context, builder, signature, arguments, _FLOATS), align=8
-        )
+        first = address(context, builder, signature, arguments, _FLOATS)
+        builder.store(arguments[2], first, align=8)
 
     return types.void(array, index, _lanes), generate
 
@@ -153,11 +142,8 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
 @primitive
 def any_of(_: Any, mask: Any) -> Any:
     """`any_of(mask)`: whether it holds in some lane."""
-
-    def emit(builder: Any, bits: Any) -> Any:
-        return cgutils.is_true(builder, builder.bitcast(bits, ir.IntType(WIDTH)))
-
-    return types.boolean(mask), _lane_wise(emit)
+    bits = ir.IntType(WIDTH)
+    return types.boolean(mask), _lane_wise(lambda b, m: cgutils.is_true(b, b.bitcast(m, bits)))
 
 
 @primitive

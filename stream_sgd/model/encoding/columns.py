@@ -20,9 +20,7 @@ class Columns:
 
     def __init__(self, columns: Iterable[Column], features: FeatureSettings, sparse: bool) -> None:
         self.features, self.sparse = features, sparse
-        self.by_key = {
-            column.key: column for column in sorted(columns, key=lambda column: column.key)
-        }
+        self.by_key = dict(sorted({column.key: column for column in columns}.items()))
         self.numeric = [column for column in self.by_key.values() if column.kind == "numeric"]
         self.tokenized = [column for column in self.by_key.values() if column.kind != "numeric"]
         self.numeric_keys = tuple(column.key for column in self.numeric)
@@ -38,9 +36,8 @@ class Columns:
             name = by_key.get(column.key, column).name.strip()
             by_key[column.key] = column._replace(name=name)
             if len(name) > LONGEST_NAME:
-                raise LimitError(
-                    f"The name {quoted(name)} is over {LONGEST_NAME:,} characters. Shorten it."
-                )
+                limit = f"{LONGEST_NAME:,} characters"
+                raise LimitError(f"The name {quoted(name)} is over {limit}. Shorten it.")
         if len(by_key) > MOST_COLUMNS:
             raise LimitError(
                 f"A model has at most {MOST_COLUMNS:,} columns. If an absent key means 0, "
@@ -50,12 +47,11 @@ class Columns:
 
     def _fields(self) -> tuple[list[Field], list[tuple[int, int]]]:
         """The fields, those with cells first, and the pairs of them that interact."""
-        fields = [
-            Field(c.name, c.key + part, c.name + part, trusted=c.kind != "categorical" or declared)
-            for c in self.tokenized
-            for declared in [self.features.kind_of(c.name) is not None]
-            for part in parts_of(c.kind)
-        ]
+        fields = []
+        for c in self.tokenized:
+            trusted = self.features.kind_of(c.name) is not None or c.kind != "categorical"
+            for part in parts_of(c.kind):
+                fields.append(Field(c.name, c.key + part, c.name + part, trusted=trusted))
         if self.sparse:
             fields.append(SPARSE_NUMBERS)
         if not self.features.interactions:

@@ -63,8 +63,7 @@ class FieldPlan(NamedTuple):
 
 @inlined
 def is_empty(cells: Cells, cell: int) -> bool:
-    empty: bool = cells.bounds[cell] == cells.bounds[cell + 1]
-    return empty
+    return bool(cells.bounds[cell] == cells.bounds[cell + 1])
 
 
 @inlined

@@ -61,9 +61,8 @@ def tokens_of_value(kind: Kind | None, value: Any) -> tuple[list[bytes], ...]:
     if kind == "datetime":
         return _calendar_cells(_hours(value))
     prose = unicodedata.normalize("NFKC", _prose(value)).encode(errors="replace")
-    text, bounds, _ = tokenizer.split(
-        np.frombuffer(bytearray(prose), np.uint8), np.array([0, len(prose)], np.int32)
-    )
+    cell = np.frombuffer(bytearray(prose), np.uint8), np.array([0, len(prose)], np.int32)
+    text, bounds, _ = tokenizer.split(*cell)
     joined, ends = text.tobytes(), bounds.tolist()
     return ([joined[start:stop] for start, stop in pairwise(ends)],)
 
@@ -73,8 +72,7 @@ def tokens_of_column(kind: Kind | None, column: arrow.Array) -> list[Strings]:
     if kind == "datetime":
         return _calendar_columns(column)
     if kind == "text":
-        column = _as_strings(column, _prose)
-        column = pc.utf8_trim_whitespace(column)
+        column = pc.utf8_trim_whitespace(_as_strings(column, _prose))
         if arrow.to_bytes(column)[0].max(initial=0) > _DELETE:
             column = pc.utf8_normalize(column, "NFKC")
         return [Strings(*tokenizer.split(*arrow.to_bytes(column)))]
@@ -146,10 +144,8 @@ def _calendar_cells(hours: float) -> tuple[list[bytes], ...]:
 def _calendar_columns(column: arrow.Array) -> list[Strings]:
     moments = moments_of_column(column)
     per_hour = np.timedelta64(1, "h") // np.timedelta64(1, moments.type.unit)
-    hours = np.where(
-        arrow.to_flags(moments.is_null()), np.nan, arrow.to_integers(moments) // per_hour
-    )
-    return [
-        Strings(*arrow.to_bytes(arrow.from_strings(["", *names]).take(arrow.from_numpy(place))))
-        for names, place in zip(CALENDAR.values(), _calendar(hours), strict=True)
-    ]
+    is_null = arrow.to_flags(moments.is_null())
+    hours = np.where(is_null, np.nan, arrow.to_integers(moments) // per_hour)
+    parts = zip(CALENDAR.values(), map(arrow.from_numpy, _calendar(hours)), strict=True)
+    columns = (arrow.from_strings(["", *names]).take(places) for names, places in parts)
+    return [Strings(*arrow.to_bytes(cells)) for cells in columns]

@@ -28,31 +28,27 @@ def split(rows: int, training: Training, classes: Integers | None) -> Split:
     """Split so many labelled rows. Given their `classes`, validation takes a share of each."""
     kept = math.ceil((1 - Fraction(str(training.holdout))) * rows)
     if training.holdout and rows and kept == rows:
-        raise SettingError(
-            "training.holdout", f"keeps none of the {rows} labelled rows aside. Raise it."
-        )
+        problem = f"keeps none of the {rows} labelled rows aside. Raise it."
+        raise SettingError("training.holdout", problem)
     generator = np.random.default_rng(training.seed)
-    if training.holdout and training.split == "random":
-        order = draw(rows, kept, training.seed)
-    else:
-        order = np.arange(rows)
+    is_random = training.split == "random"
+    is_drawn = is_random and training.holdout > 0
+    order = draw(rows, kept, training.seed) if is_drawn else np.arange(rows)
     aside = np.zeros(kept, np.bool_)
     if training.early_stopping:
-        is_random = training.split == "random"
-        groups = classes[order[:kept]] if classes is not None and is_random else np.zeros(kept)
-        for group in np.unique(groups):
-            members = np.flatnonzero(groups == group)
+        strata = classes[order[:kept]] if classes is not None and is_random else np.zeros(kept)
+        for stratum in np.unique(strata):
+            members = np.flatnonzero(strata == stratum)
             if is_random:
                 generator.shuffle(members)
             count = round(training.validation_fraction * len(members))
             aside[members[len(members) - count :]] = True
         if rows and not 0 < aside.sum() < kept:
-            raise SettingError(
-                "training.validation_fraction", f"cannot split {kept} rows. Change it."
-            )
+            problem = f"cannot split {kept} rows. Change it."
+            raise SettingError("training.validation_fraction", problem)
         order[:kept] = np.concatenate([order[:kept][~aside], order[:kept][aside]])
     learning = kept - int(aside.sum())
-    if training.shuffle and not (training.holdout and training.split == "random"):
+    if training.shuffle and not is_drawn:
         generator.shuffle(order[:learning])
     return Split(order, learning, kept - learning)
 
