@@ -96,9 +96,8 @@ def _bar(run: Run, status: Status) -> Iterator[None]:
             nonlocal due
             if time.monotonic() >= due:
                 share, words = status.share, status.words()
-                bar.update(
-                    task, description=words, total=share and 1, completed=share, refresh=True
-                )
+                bar.update(task, description=words, total=share and 1, completed=share)
+                bar.refresh()
                 due = time.monotonic() + (1.0 if status.waited else BAR_SECONDS)
 
         run.watch = watch

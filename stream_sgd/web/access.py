@@ -24,23 +24,18 @@ class Gate:
         self._app, self._token, self._on_loopback = app, token, on_loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._refusal(scope["path"], Headers(scope=scope)) or self._app)(
-            scope, receive, send
-        )
+        respond = self._refusal(scope["path"], Headers(scope=scope)) or self._app
+        await respond(scope, receive, send)
 
     def _refusal(self, path: str, headers: Headers) -> Response | None:
         # A web page elsewhere can point its own name at 127.0.0.1, but cannot change that name.
         if self._on_loopback and not is_loopback(_host_of(headers)):
             return JSONResponse({"error": "Ask for this server as localhost or 127.0.0.1."}, 403)
-        if (
-            self._token
-            and path != "/health"
-            and not hmac.compare_digest(_secret_of(headers), self._token.encode())
-        ):
+        token = self._token if path != "/health" else None
+        if token and not hmac.compare_digest(_secret_of(headers), token.encode()):
             advice = "Send the token as `Authorization: Bearer TOKEN`, or as a browser's password."
-            return JSONResponse(
-                {"error": advice}, 401, {"WWW-Authenticate": 'Basic realm="stream-sgd"'}
-            )
+            challenge = {"WWW-Authenticate": 'Basic realm="stream-sgd"'}
+            return JSONResponse({"error": advice}, 401, challenge)
         return None
 
 

@@ -21,9 +21,8 @@ def write_report(subject: Subject, path: Path) -> None:
 
 def render(data: dict[str, Any]) -> str:
     # With no "<" in it, nothing in the data can end its own element.
-    return Template(_own("page.html")).substitute(
-        _parts(), data=json.dumps(data, default=str).replace("<", "\\u003c")
-    )
+    text = json.dumps(data, default=str).replace("<", "\\u003c")
+    return Template(_own("page.html")).substitute(_parts(), data=text)
 
 
 def _own(name: str) -> str:
@@ -35,12 +34,6 @@ def _parts() -> dict[str, str]:
     from plotly.offline import get_plotlyjs
 
     scripts = {"plotly": get_plotlyjs().replace("\r\n", "\n"), "script": _own("page.js")}
-    digests = (
-        base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-        for code in scripts.values()
-    )
-    return {
-        **scripts,
-        "style": _own("page.css"),
-        "hashes": " ".join(f"'sha256-{d}'" for d in digests),
-    }
+    digests = (hashlib.sha256(code.encode()).digest() for code in scripts.values())
+    hashes = " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
+    return {**scripts, "style": _own("page.css"), "hashes": hashes}

@@ -3,10 +3,10 @@
 import json
 import os
 import re
-import textwrap
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from stream_sgd.read.settings import STDIN
 from stream_sgd.read.sources.paths import is_glob, live_name
 
 FEWEST_TO_JUDGE = 20  # Values, before a column can be called an id.
+MOST_LISTED = 40  # Column names in the comment for each kind.
 _ID_NAME = re.compile(
     r"(?:^|[\W_])(?i:id|uuid|guid|key|index|no|nr)$|[a-z](?:Id|ID)$|^(?i:rownames|unnamed: 0)$"
 )
@@ -48,9 +49,8 @@ def write_pipeline(
         raise
     if block is None or np.isnan(block.targets).all():
         raise UsageError(f"{data} has no value for {quoted(target)} in its first rows.")
-    path = (
-        data if data == STDIN or Path(data).is_absolute() else os.path.relpath(data, output.parent)
-    )
+    is_relative = data != STDIN and not Path(data).is_absolute()
+    path = os.path.relpath(data, output.parent) if is_relative else data
     with writing(output):
         output.write_text(_spell_pipeline(pipeline, block, path, overrides), "utf-8")
     return output
@@ -101,38 +101,22 @@ def _spell_pipeline(
     source = {**given.pop("source", {}), "path": path}
     given.pop("task", None)
 
-    lines = [
-        f"task: {pipeline.task}" if "task" in overrides else f"task: {task}  # {reason}",
-        f"target: {_spell(pipeline.target)}",
-        "",
-        "source:",
-        *(
-            f"  {f.name}: {_spell(source[f.name])}"
-            for f in fields(pipeline.source)
-            if f.name in source
-        ),
-        "",
-        "# Every other column is a feature. To change one's kind, list it under that kind below.",
-    ]
+    lines = [f"task: {pipeline.task}" if "task" in overrides else f"task: {task}  # {reason}"]
+    lines += f"target: {_spell(pipeline.target)}", "", "source:"
+    lines += (f"  {key}: {_spell(source[key])}" for key in vars(pipeline.source) if key in source)
+    note = "# Every other column is a feature. To change one's kind, list it under that kind below."
+    lines += "", note
     for kind in KINDS:
-        if names := [_spell(name) for name in kinds if kinds[name] == kind]:
-            listed = ", ".join(names[:40]) + (
-                f", and {len(names) - 40:,} more" if names[40:] else ""
-            )
-            lines += textwrap.wrap(
-                listed, 100, initial_indent=f"#   {kind}: ", subsequent_indent="#     "
-            )
+        names = [_spell(name) for name in kinds if kinds[name] == kind]
+        more = f", and {len(names) - MOST_LISTED:,} more" if names[MOST_LISTED:] else ""
+        listed = ", ".join(names[:MOST_LISTED]) + more
+        lines += wrap(listed, 100, initial_indent=f"#   {kind}: ", subsequent_indent="#     ")
     lines.append("features:")
     for key, value in features.items():
-        is_ids = key == "ignore" and ids
-        lines.append(
-            f"  {key}: {_spell(value)}"
-            + ("  # different in nearly every row, like an id" if is_ids else "")
-        )
-    lines += [
-        "  # categorical: [zip]",
-        *(f"\n{key}: {_spell(value)}" for key, value in given.items()),
-    ]
+        note = "  # different in nearly every row, like an id" if key == "ignore" and ids else ""
+        lines.append(f"  {key}: {_spell(value)}{note}")
+    lines.append("  # categorical: [zip]")
+    lines += (f"\n{key}: {_spell(value)}" for key, value in given.items())
     return "\n".join([*lines, ""])
 
 
@@ -141,9 +125,8 @@ def _spell(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_spell, value))}]"
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{_spell(key)}: {_spell(item)}" for key, item in value.items()) + "}"
-        )
+        pairs = (f"{_spell(key)}: {_spell(item)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, str) and _BARE.fullmatch(value) and value.lower() != "null":
         return value
     return json.dumps(value, ensure_ascii=not str(value).isprintable())

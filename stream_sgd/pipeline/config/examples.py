@@ -8,9 +8,8 @@ from stream_sgd.errors import UsageError, quoted, suggestion, writing
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel carries them inside the package; in a checkout they stand beside it.
-FOLDER = (
-    _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent / "pipelines"
-)
+_IN_WHEEL = _PACKAGE / "examples"
+FOLDER = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "pipelines"
 
 
 def copy_example(name: str, target: Path) -> Path:
@@ -20,13 +19,12 @@ def copy_example(name: str, target: Path) -> Path:
         raise UsageError(f"There is no example {quoted(name)}. {suggestion(name, names)}")
     mentioned = re.findall(r"[\w/]+\.(?:csv|md|py)\b", (FOLDER / f"{name}.yaml").read_text("utf-8"))
     files = [f"{name}.yaml", *(file for file in mentioned if (FOLDER / file).is_file())]
-    for file in files:
-        if (target / file).exists() and (target / file).read_bytes() != (
-            FOLDER / file
-        ).read_bytes():
-            raise UsageError(f"{target / file} is there already. Move it, or use an empty folder.")
-    for file in files:
-        with writing(target / file):
-            (target / file).parent.mkdir(exist_ok=True)
-            shutil.copyfile(FOLDER / file, target / file)
+    copies = {FOLDER / file: target / file for file in files}
+    for original, copy in copies.items():
+        if copy.exists() and copy.read_bytes() != original.read_bytes():
+            raise UsageError(f"{copy} is there already. Move it, or use an empty folder.")
+    for original, copy in copies.items():
+        with writing(copy):
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(original, copy)
     return target / files[0]

@@ -32,8 +32,7 @@ def load_pipeline(path: Path, overrides: Mapping[str, Any] | None = None) -> Pip
     """Read a pipeline. Its paths are relative to the file; those in `overrides`, to here."""
     places: dict[str, str] = {}
     tree = _read_yaml(path, places)
-    tree.setdefault("run_dir", None)
-    tree["run_dir"] = tree["run_dir"] or f"runs/{path.stem}"
+    tree["run_dir"] = tree.get("run_dir") or f"runs/{path.stem}"
     _anchor_paths(tree, path.parent)
     return to_pipeline(tree, overrides, path, places)
 
@@ -44,24 +43,19 @@ def to_pipeline(
     """Check plain settings against the schema. `places` says where in `path` each key stands."""
     for key, value in (overrides or {}).items():
         _set(tree, key, value)
+        places = {other: at for other, at in places.items() if not other.startswith(f"{key}.")}
         places[key] = "--set"
-        places = {
-            other: place for other, place in places.items() if not other.startswith(f"{key}.")
-        }
     tree = {key: value for key, value in tree.items() if value is not None}
     if isinstance(tree.get("source"), str):
-        raise UsageError(
-            f"{places['source']}: source is a section. Write its file as `source: {{path: FILE}}`."
-        )
+        advice = "Write its file as `source: {path: FILE}`."
+        raise UsageError(f"{places['source']}: source is a section. {advice}")
     try:
         pipeline = pydantic.TypeAdapter(Pipeline).validate_python(tree)
     except pydantic.ValidationError as failure:
-        problems = dict(reversed([_explain(error) for error in failure.errors()]))
-        lines = (
-            f"{_place_of(key, places, path)}: {key}: {problem}"
-            for key, problem in reversed(problems.items())
-        )
-        raise UsageError("\n".join(lines)) from None
+        lines: dict[str, str] = {}  # The first problem of each key.
+        for key, problem in map(_explain, failure.errors()):
+            lines.setdefault(key, f"{_place_of(key, places, path)}: {key}: {problem}")
+        raise UsageError("\n".join(lines.values())) from None
     if pipeline.model.warm_start in ("false", "False"):
         pipeline = replace(pipeline, model=replace(pipeline.model, warm_start=False))
     return pipeline
@@ -71,12 +65,9 @@ def flag_overrides(
     source: str | Path | None, follow: bool, run_dir: str | Path | None
 ) -> dict[str, Any]:
     """The keys that `--source`, `--follow` and `--run-dir` stand for."""
-    flags = {
-        "source.path": source and str(source),
-        "source.follow": follow,
-        "run_dir": run_dir and str(run_dir),
-    }
-    return {key: value for key, value in flags.items() if value}
+    paths = {"source.path": source, "run_dir": run_dir}
+    flags: dict[str, Any] = {key: str(path) for key, path in paths.items() if path}
+    return flags | ({"source.follow": True} if follow else {})
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
@@ -94,19 +85,17 @@ def _read_yaml(path: Path, places: dict[str, str]) -> dict[str, Any]:
         with path.open("rb") as file:
             text = file.read(LARGEST_FILE)
     except OSError as error:
-        raise UsageError(
-            f"Cannot read the pipeline {path}: {error.strerror}. `stream-sgd init` writes one."
-        ) from error
+        advice = "`stream-sgd init` writes one."
+        raise UsageError(f"Cannot read the pipeline {path}: {error.strerror}. {advice}") from error
     root = _compose(text, str(path)) if len(text) < LARGEST_FILE else None
     if not isinstance(root, yaml.MappingNode):
         raise UsageError(f"{path} is not a pipeline: it needs the keys task, target and source.")
-    tree: dict[str, Any] = _plain(root, str(path), "", places)
-    return tree
+    return dict(_plain(root, str(path), "", places))
 
 
-def _compose(text: str | bytes, file: str) -> yaml.Node | None:
+def _compose(text: str | bytes, file: str) -> Any:
     try:
-        node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+        return yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = ""
@@ -117,31 +106,24 @@ def _compose(text: str | bytes, file: str) -> yaml.Node | None:
         raise UsageError(f"{file}{line}: {error.problem}.{hint}") from None
     except (yaml.YAMLError, RecursionError):
         raise UsageError(f"{file} is not YAML in UTF-8. Save it again as UTF-8 text.") from None
-    return node
 
 
-def _plain(
-    node: yaml.Node | None, file: str, key: str, places: dict[str, str], depth: int = 0
-) -> Any:
+def _plain(node: Any, file: str, key: str, places: dict[str, str], depth: int = 0) -> Any:
     """A YAML node as dicts, lists, strings and None. `places` gets each key's line."""
     if depth > MOST_DEPTH:
         raise UsageError(f"{places.get(key, file)}: {key}: is nested too deeply.")
     if isinstance(node, yaml.SequenceNode):
-        items = (_plain(item, file, key, places, depth + 1) for item in node.value)
-        return [
-            own.value if item is None else item for item, own in zip(items, node.value, strict=True)
-        ]
+        items = ((item, _plain(item, file, key, places, depth + 1)) for item in node.value)
+        return [item.value if plain is None else plain for item, plain in items]
     if not isinstance(node, yaml.MappingNode):
-        is_null = node is None or (node.value in _NULLS and not getattr(node, "style", None))
-        return None if is_null or node is None else node.value
+        return None if node is None or (node.value in _NULLS and not node.style) else node.value
     mapping = {}
     for name_node, value in node.value:
         name, place = str(name_node.value), f"{file}, line {name_node.start_mark.line + 1}"
         dotted = f"{key}.{name}".removeprefix(".")
         if name in mapping:
-            raise UsageError(
-                f"{place}: {dotted} is repeated from {places[dotted].rpartition(', ')[2]}."
-            )
+            first_line = places[dotted].rpartition(", ")[2]
+            raise UsageError(f"{place}: {dotted} is repeated from {first_line}.")
         places[dotted] = place
         mapping[name] = _plain(value, file, dotted, places, depth + 1)
     return mapping
@@ -150,11 +132,10 @@ def _plain(
 def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
     for dotted in _PATHS:
         *section, key = dotted.split(".")
-        node = tree.get(section[0]) if section else tree
-        if isinstance(node, dict) and isinstance(path := node.get(key), str):
-            node[key] = (
-                path if path in (STDIN, "false", "False") else str(folder / Path(path).expanduser())
-            )
+        node: Any = tree.get(section[0]) if section else tree
+        path = node.get(key) if isinstance(node, dict) else None
+        if isinstance(path, str) and path not in (STDIN, "false", "False"):
+            node[key] = str(folder / Path(path).expanduser())
 
 
 def _set(tree: dict[str, Any], dotted: str, value: Any) -> None:
@@ -170,20 +151,15 @@ def _explain(error: Any) -> tuple[str, str]:
     """The dotted key of one of pydantic's errors, and the problem in the user's terms."""
     if isinstance(cause := error.get("ctx", {}).get("error"), SettingError):
         return cause.key, cause.problem
-    section, keys = Pipeline, []
+    section: Any = Pipeline
+    keys = []
     for part in map(str, error["loc"]):
         hints = typing.get_type_hints(section)
         keys.append(part)
         if part not in hints:
             return ".".join(keys), f"is not a key. {_nearest_key(part, hints)}"
-        inner = [
-            hint
-            for hint in (hints[part], *typing.get_args(hints[part]))
-            if dataclasses.is_dataclass(hint)
-        ]
-        if not inner:
+        if not (section := _section_of(hints[part])):
             break
-        section = typing.cast(Any, inner[0])
     key = ".".join(keys)
     if error["type"] == "missing" and len(error["loc"]) == len(keys):
         return key, "is required."
@@ -195,11 +171,15 @@ def _explain(error: Any) -> tuple[str, str]:
     return key, f"{problem}, not {quoted(error['input'])}."
 
 
+def _section_of(hint: Any) -> Any:
+    """The dataclass in a hint such as `Training | None`, if it has one."""
+    return next(filter(dataclasses.is_dataclass, (hint, *typing.get_args(hint))), None)
+
+
 def _nearest_key(key: str, siblings: Mapping[str, Any]) -> str:
-    for section, hint in typing.get_type_hints(Pipeline).items():
-        for kind in filter(dataclasses.is_dataclass, (hint, *typing.get_args(hint))):
-            if key in (field.name for field in dataclasses.fields(kind)):
-                return f"Did you mean {section}.{key}?"
+    for name, hint in typing.get_type_hints(Pipeline).items():
+        if (section := _section_of(hint)) and key in section.__dataclass_fields__:
+            return f"Did you mean {name}.{key}?"
     return suggestion(key, siblings, most=20)
 
 

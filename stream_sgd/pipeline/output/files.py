@@ -56,7 +56,9 @@ class OutputFile:
 
     def write(self, data: bytes) -> None:
         with writing(self.path):
-            _write_all(self._descriptor, data)
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(self._descriptor, rest) :]
         self._length += len(data)
         self._last = (self._last + data[-CLAIMED_BYTES:])[-CLAIMED_BYTES:]
 
@@ -75,9 +77,8 @@ class OutputFile:
         """Whether the file starts with its header, and has the claimed bytes."""
         start = start or b'{"row": '
         last = self._read(max(0, claim["length"] - CLAIMED_BYTES), claim["length"])
-        return (
-            start.startswith(self._read(0, min(size, len(start)))) and digest(last) == claim["last"]
-        )
+        has_header = start.startswith(self._read(0, min(size, len(start))))
+        return has_header and digest(last) == claim["last"]
 
     def _read(self, start: int, stop: int) -> bytes:
         if stop == 0:
@@ -116,12 +117,5 @@ class OutputStream:
 
 
 def reject_lines(rows: Iterable[BadRow]) -> bytes:
-    return lines.csv_lines(
-        lines.csv_text(arrow.from_strings(map(str, column))) for column in zip(*rows, strict=True)
-    )
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
+    columns = (arrow.from_strings(map(str, column)) for column in zip(*rows, strict=True))
+    return lines.csv_lines(map(lines.csv_text, columns))

@@ -22,10 +22,8 @@ def csv_text(column: arrow.Array) -> arrow.Array:
     """Users' text as CSV cells that no spreadsheet takes for a formula. -1 stays as it is."""
     if not pc.any(pc.match_substring_regex(column, rf'{_FORMULA}|[",\r\n]')).as_py():
         return column
-    is_formula = pc.and_not(
-        pc.match_substring_regex(column, _FORMULA),
-        pc.match_substring_regex(column, f"^(?:{NUMBER_PATTERN}|[-+])$"),
-    )
+    is_harmless = pc.match_substring_regex(column, f"^(?:{NUMBER_PATTERN}|[-+])$")
+    is_formula = pc.and_not(pc.match_substring_regex(column, _FORMULA), is_harmless)
     column = pc.if_else(is_formula, _joined(["'", column]), column)
     in_quotes = _joined(['"', pc.replace_substring(column, '"', '""'), '"'])
     return pc.if_else(pc.match_substring_regex(column, r'[",\r\n]'), in_quotes, column)

@@ -3,8 +3,9 @@
 import os
 import tempfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -32,17 +33,19 @@ class Tables:
     """A temporary file of Arrow tables."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._end = folder, 0
+        self._folder, self._end, self._schema = folder, 0, None
         with writing(folder):
             self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
-    def put(self, table: arrow.Table, schema: Any) -> Extent:
+    def put(self, table: arrow.Table) -> Extent:
+        if (schema := table.schema) != self._schema:  # Tables share a schema, to save memory.
+            self._schema = schema
         data = table.serialize()
         with writing(self._folder):
             self._file.write(data)
             self._file.flush()
         self._end += len(data)
-        return schema, self._end - len(data), len(data)
+        return self._schema, self._end - len(data), len(data)
 
     def get(self, extent: Extent) -> arrow.Table:
         schema, offset, length = extent
@@ -57,11 +60,10 @@ class Spool(ExitStack):
 
     def __init__(self, folder: Path, with_classes: bool) -> None:
         super().__init__()
-        self._in_order, self._chunked = Tables(folder), Tables(folder)
-        self.callback(self._in_order.close)
-        self.callback(self._chunked.close)
+        self._in_order = self.enter_context(closing(Tables(folder)))
+        self._chunked = self.enter_context(closing(Tables(folder)))
         self._extents: list[Extent] = []
-        self._chunks: dict[int, list[Extent]] = {}
+        self._chunks: dict[int, list[Extent]] = defaultdict(list)
         self._kept: tuple[range, arrow.Table] | None = None
         self.classes = Classes() if with_classes else None
         self.columns: dict[str, Column] = {}
@@ -73,27 +75,17 @@ class Spool(ExitStack):
         targets, labelled = block.targets.copy(), ~np.isnan(block.targets)
         if self.classes is not None:
             labels, places = number_labels(block)
-            known = [self.classes.number(label) for label in labels]
-            numbers = [
-                self.classes.add(label) if n is None else n
-                for label, n in zip(labels, known, strict=True)
-            ]
+            known = zip(labels, map(self.classes.number, labels), strict=True)
+            numbers = [self.classes.add(label) if n is None else n for label, n in known]
             targets[labelled] = np.array(numbers, np.int16)[places]
             self._targets.append(targets[labelled].astype(np.int16))
-        own = {
-            ROW: self.rows + 1 + np.arange(len(block)),
-            BAD: np.isin(np.arange(len(block)), list(block.bad)),
-            TARGET: targets,
-            WEIGHT: block.weights,
-        }
+        rows = np.arange(len(block))
+        is_bad = np.isin(rows, list(block.bad))
+        own = {ROW: self.rows + 1 + rows, BAD: is_bad, TARGET: targets, WEIGHT: block.weights}
         columns = column_groups.of_table(block.table)
         columns |= {name: arrow.from_numpy(values) for name, values in own.items()}
         columns |= {} if block.ids is None else {ID: block.ids}
-        table = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-        is_same = self._extents and self._extents[-1][0] == table.schema
-        self._extents.append(
-            self._in_order.put(table, self._extents[-1][0] if is_same else table.schema)
-        )
+        self._extents.append(self._in_order.put(pa.RecordBatch.from_pydict(columns)))
         self._labelled.append(labelled)
         self.columns |= block.columns
         self.rows, self.checksum = self.rows + len(block), zlib.crc32(targets.data, self.checksum)
@@ -117,12 +109,9 @@ class Spool(ExitStack):
             order = np.argsort(numbers, kind="stable")
             table = table.append_column(PLACE, arrow.from_numpy(own)).take(arrow.from_numpy(order))
             ends = np.cumsum(np.bincount(numbers, minlength=len(starts))).tolist()
-            schema = table.schema
             for chunk, start, end in zip(chunks, [0, *ends], ends, strict=False):
                 if end > start:
-                    self._chunks.setdefault(chunk.start, []).append(
-                        self._chunked.put(table[start:end], schema)
-                    )
+                    self._chunks[chunk.start].append(self._chunked.put(table[start:end]))
             yield
         self._in_order.close()
 
