@@ -14,7 +14,7 @@ WAITING_AFTER = 2.0
 
 
 class Status:
-    """Words for how a run is doing, with its rate since they were last asked for."""
+    """A run's status line. Its rate is that since the last line."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._began = run, time.monotonic()

@@ -1,1 +1,1 @@
-"""Values, columns and batches: what the readers and the model both speak."""
+"""Values, columns and batches: the types that the readers and the model share."""

@@ -40,7 +40,7 @@ def to_flags(column: Array) -> Flags:
 
 
 def stored_values(column: Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
-    """A column's buffer as it is, with anything in the place of a null."""
+    """A view of a column's data buffer. The values at its nulls are undefined."""
     if len(column) == 0:
         return np.zeros(extra, dtype)
     start = column.offset * np.dtype(dtype).itemsize
@@ -76,7 +76,7 @@ def from_numpy(values: NDArray[Any]) -> Array:
 
 
 def from_floats(values: Floats) -> Array:
-    """With null for NaN."""
+    """A column of floats, with null for NaN."""
     column = from_numpy(values)
     return blank_out(column, pc.is_nan(column))
 
@@ -119,8 +119,8 @@ def map_to_floats(column: Array, rule: Callable[[Any], float]) -> Floats:
     return np.array([*map(rule, values), np.nan])[codes]
 
 
-def mended(column: Array, suspects: Flags, rule: Callable[[Array], Array]) -> Array:
-    """`column` with a rule applied to the few cells that it might change."""
+def apply_where(column: Array, suspects: Flags, rule: Callable[[Array], Array]) -> Array:
+    """`column` with `rule` applied only to the cells that `suspects` flags."""
     mask = from_numpy(suspects)
     before = column.filter(mask)
     after = rule(before)

@@ -29,7 +29,7 @@ class Batch:
     labels: list[Any] = field(default_factory=list)
     ids: arrow.Array | None = None
     bad: dict[int, BadRow] = field(default_factory=dict)
-    prepared: Any = None  # What a model's `prepare` made of these rows, on another thread.
+    prepared: Any = None  # The result of the model's `prepare`, if a parsing thread has run it.
 
     @staticmethod
     def unlabelled(table: arrow.Table, columns: Mapping[str, Column], rows: int) -> "Batch":

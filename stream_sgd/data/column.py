@@ -19,15 +19,15 @@ Role: TypeAlias = Literal["feature", "target", "id", "weight"]
 class Column(NamedTuple):
     """A layout has one for each column that it reads, and a model saves one for each feature."""
 
-    name: str  # As it was first spelt, in whatever file.
+    name: str  # As the first input that had it spelt it.
     role: Role = "feature"
     kind: Kind | None = None  # None until it has had a value. Labels are categorical.
     missing: tuple[str, ...] = ()  # The spellings of a missing value.
     decimal: str = "."
     thousands: str = ""
     unit: str = ""
-    day_first: bool | None = None  # None: only ISO dates are read, since nothing has told.
-    numbered: bool = False  # Labels that are all numbers.
+    day_first: bool | None = None  # None if it is unknown, and then only ISO dates are read.
+    numbered: bool = False  # For a target: whether its labels are numbers.
 
     @property
     def key(self) -> str:
@@ -43,7 +43,7 @@ class Column(NamedTuple):
         return [float(text) for text in map(self.style.plain, self.missing) if is_plain(text)]
 
     def parse(self, cells: arrow.Array) -> tuple[arrow.Array, dict[int, str]]:
-        """Cells as floats, moments or trimmed strings, and what is wrong with any, by row."""
+        """Cells as floats, timestamps or trimmed strings, and a message for each bad row."""
         faults: dict[int, str] = {}
         is_text = pa.types.is_string(cells.type)
         if self.kind == "numeric":

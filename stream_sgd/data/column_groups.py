@@ -17,7 +17,7 @@ from stream_sgd.data import arrow
 from stream_sgd.data.values import name_key
 from stream_sgd.jit.types import Flags, Floats
 
-_PREFIX = " "  # No feature's name starts so, because names are trimmed.
+_PREFIX = " "  # No feature's name starts with a space, because names are trimmed.
 
 
 def name_of(members: Iterable[str]) -> str:
@@ -73,7 +73,7 @@ def holds_floats(column: arrow.Array) -> bool:
 
 
 def matrix(columns: Mapping[str, arrow.Array], wanted: tuple[str, ...], rows: int) -> Floats:
-    """The floats with the `wanted` keys as [row, key]; NaN where none are."""
+    """The float columns with the `wanted` keys, as an array[row, key]. An absent one is NaN."""
     if not rows:
         return np.empty((0, len(wanted)))
     floats = {name: column for name, column in columns.items() if holds_floats(column)}
@@ -90,7 +90,7 @@ def matrix(columns: Mapping[str, arrow.Array], wanted: tuple[str, ...], rows: in
 
 
 def stack(parts: Sequence[tuple[int, Mapping[str, arrow.Array]]]) -> arrow.Table:
-    """One table from several, each a length and columns. What a part lacks is null."""
+    """One table from several, each given as its length and columns. Absent columns are null."""
     types = {name: column.type for _, columns in parts for name, column in columns.items()}
     stacked = [
         pa.concat_arrays([own.get(name, pa.nulls(rows)).cast(kind) for rows, own in parts])

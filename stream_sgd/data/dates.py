@@ -39,7 +39,7 @@ MOMENTS = pa.timestamp("us")
 
 
 def read(text: str, day_first: bool) -> datetime | None:
-    """The moment that `text` shows, if it is a date. `day_first` settles 01/02/2025."""
+    """`text` as a datetime, or None if it is no date. `day_first` says how to read 01/02/2025."""
     if not (match := _DATE.fullmatch(text)):
         return None
     a, b, c = (match[part].lower() for part in "abc")
@@ -65,7 +65,7 @@ def read(text: str, day_first: bool) -> datetime | None:
 
 
 def parse(column: arrow.Array, day_first: bool) -> tuple[arrow.Array, dict[int, str]]:
-    """Trimmed strings as moments, to the second, and what is wrong with those that are not."""
+    """Trimmed strings as timestamps, to the second, and a message for each that is no date."""
     with suppress(pa.ArrowInvalid):
         moments = pc.ascii_rtrim(column, "Z").cast(MOMENTS)
         if arrow.to_integers(moments).min(initial=0) >= _FIRST_MOMENT:
@@ -84,7 +84,7 @@ def parse(column: arrow.Array, day_first: bool) -> tuple[arrow.Array, dict[int, 
 
 
 def _by_parts(column: arrow.Array, day_first: bool) -> Floats:
-    """Seconds from 1970, or NaN. Moments all differ, but their days and times of day repeat."""
+    """Seconds from 1970, or NaN. Days and clock times repeat, so each is parsed only once."""
     day, clock, second, rest = pc.extract_regex(column, _PARTS).flatten()
     time = pc.binary_join_element_wise(clock, rest, arrow.text(""))
     return (
@@ -100,7 +100,7 @@ def _seconds(text: str, day_first: bool) -> float:
 
 
 def _seconds_of_any(text: str, day_first: bool) -> float:
-    """NaN if it is missing, and infinity if it is no date."""
+    """Seconds from 1970; NaN if the value is missing, and infinity if it is no date."""
     try:
         return _since_1970(read(text, day_first) or to_moment(text))
     except ValueError:

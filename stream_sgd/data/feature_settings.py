@@ -46,7 +46,7 @@ class FeatureSettings:
 
     @cached_property
     def is_default(self) -> bool:
-        """Whether every column is used, as whatever its values make it."""
+        """Whether every column is used, and every kind is inferred."""
         return self.use is None and not self.mentions()
 
     def uses(self, name: object) -> bool:
@@ -63,7 +63,7 @@ class FeatureSettings:
         return kinds[0] if kinds else None
 
     def mentions(self) -> list[tuple[str, str]]:
-        """Each name or pattern that should match a column, after its key."""
+        """(setting, name) for each name or pattern that should match a column."""
         listed = [(key, getattr(self, key) or ()) for key in ("use", "ignore", *KINDS)]
         listed += [("interactions", pair) for pair in self.interactions]
         return [(f"features.{key}", name) for key, names in listed for name in names]

@@ -16,22 +16,23 @@ from stream_sgd.jit.compile import compiled
 from stream_sgd.jit.intrinsics import COPIED, unsigned
 from stream_sgd.jit.types import Bounds, Bytes, Floats, Integers
 
-EMPTY, ODD = 0, 2  # In the place of a sign. Such a cell's size is 0.
+EMPTY, NOT_PLAIN = 0, 2  # Stored instead of a sign of 1 or -1. Such a cell is parsed as "0".
 
 _PLUS, _MINUS, _POINT, _COMMA, _ZERO, _NINE = b"+-.,09"
 
 
 def parse(column: arrow.Array, decimal: str) -> tuple[Floats, Integers] | None:
-    """The values, and the places of those that are left as NaN though they are not empty.
+    """The values, and the indices of the cells that are neither empty nor plain, which are NaN.
 
-    None if a cell only looked plain.
+    Returns None if pyarrow refuses a cell that looked plain, such as 1.2.3.
     """
     text, bounds = arrow.to_bytes(column)
-    sizes, size_bounds = np.empty(len(text) + len(column) + COPIED, np.uint8), np.empty_like(bounds)
-    _split_signs(text, bounds, sizes, size_bounds, signs := np.empty(len(column), np.int8))
+    digits = np.empty(len(text) + len(column) + COPIED, np.uint8)
+    digit_bounds, signs = np.empty_like(bounds), np.empty(len(column), np.int8)
+    _split_signs(text, bounds, digits, digit_bounds, signs)
     try:
-        pointed = with_points(sizes[: size_bounds[-1]], decimal)
-        values = arrow.to_floats(arrow.from_bytes(pointed, size_bounds))
+        pointed = with_points(digits[: digit_bounds[-1]], decimal)
+        values = arrow.to_floats(arrow.from_bytes(pointed, digit_bounds))
     except pa.ArrowInvalid:
         return None
     if _put_signs_back(values, signs):
@@ -49,25 +50,25 @@ def with_points(text: Bytes, decimal: str) -> Bytes:
 
 @compiled
 def _split_signs(
-    text: Bytes, bounds: Bounds, sizes: Bytes, size_bounds: Bounds, signs: Any
+    text: Bytes, bounds: Bounds, digits: Bytes, digit_bounds: Bounds, signs: Any
 ) -> None:
-    written = size_bounds[0] = start = 0
+    written = digit_bounds[0] = start = 0
     for cell in range(len(signs)):
         stop = int(bounds[cell + 1])
-        sign = ODD if start < stop else EMPTY
+        sign = NOT_PLAIN if start < stop else EMPTY
         if start < stop and np.uint8(text[unsigned(stop - 1)] - _ZERO) <= _NINE - _ZERO:
             is_negative = text[unsigned(start)] == _MINUS
             start += is_negative | (text[unsigned(start)] == _PLUS)
             if np.uint8(text[unsigned(start)] - _POINT) <= _NINE - _POINT:
-                sign, written = 1 - 2 * is_negative, copy_span(text, start, stop, sizes, written)
+                sign, written = 1 - 2 * is_negative, copy_span(text, start, stop, digits, written)
         if not sign & 1:
-            sizes[unsigned(written)], written = _ZERO, written + 1
-        signs[cell], size_bounds[cell + 1], start = sign, written, stop
+            digits[unsigned(written)], written = _ZERO, written + 1
+        signs[cell], digit_bounds[cell + 1], start = sign, written, stop
 
 
 @compiled
 def _put_signs_back(values: Floats, signs: Any) -> int:
-    """What has no sign, or is too large, becomes NaN. Counts those of them that are not empty."""
+    """Cells that are not plain, or too large, become NaN. Returns how many are not empty."""
     left = 0
     for cell in range(len(values)):
         is_known = ((signs[cell] & 1) == 1) & (values[cell] <= LARGEST_NUMBER)

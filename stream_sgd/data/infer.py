@@ -1,4 +1,4 @@
-"""Telling a column's kind: from a Python value's type, or from the text of its first cells."""
+"""Infers a column's kind: from a Python value's type, or from the text of its first cells."""
 
 import logging
 import re
@@ -42,7 +42,7 @@ def kind_of_value(value: Any) -> Kind:
 
 @dataclass(frozen=True)
 class Evidence:
-    """A column's first cells, counted by their text. Where they leave a doubt, it is raised."""
+    """A column's first cells, counted by their text. Ambiguous ones raise UsageError."""
 
     file: str
     column: Column
@@ -82,17 +82,17 @@ class Evidence:
             (unit,) = units
             log.info(f"Column {quoted(self.column.name)} is read as numbers in {quoted(unit)}.")
             return unit
-        # Seats such as 12A and ranks such as 2nd are words. 5 kg beside 11 lb is a doubt.
+        # Seats such as 12A and ranks such as 2nd are words. 5 kg beside 11 lb is an error.
         if not must_be_numbers and all(u.isalpha() and " " not in examples[u] for u in units):
             return ""
         first, second, *_ = (quoted(examples[unit]) for unit, _ in units.most_common())
-        raise self._doubt(
+        raise self._error(
             f"{first} and {second} are numbers in different units.\n"
             "Convert them to one unit, or list the column under features.categorical."
         )
 
     def without_unit(self, must_be_numbers: bool) -> "Evidence":
-        """If the numbers carry a unit, the same with that unit moved to the column."""
+        """If the numbers carry a unit, a copy that has it in `column` and not in `values`."""
         if not (unit := self._unit(must_be_numbers)):
             return self
         bare = Counter[str]()
@@ -107,7 +107,7 @@ class Evidence:
         return self._is_nearly_all(self.values.total() - self._words.total())
 
     def _is_codes(self) -> bool:
-        """Whether the values are such as EU and APAC, among which NA would be one more."""
+        """Whether the values are upper-case codes such as EU, so that NA is a value too."""
         are_codes = (t.isalpha() and t.isupper() and len(t) > 1 for t in self.values)
         return bool(self.values) and all(are_codes)
 
@@ -124,7 +124,7 @@ class Evidence:
         if self._is_nearly_all(max(self._dates(day_first) for day_first in (False, True))):
             return "datetime"
         # Prose has spaces, or a script that does without them. A path or a UUID has neither.
-        phrases = self._those(lambda text: " " in text or not text.isascii())
+        phrases = self._where(lambda text: " " in text or not text.isascii())
         words = sum(len(_WORD.findall(text)) * count for text, count in phrases.items())
         is_prose = words >= PROSE_WORDS * total and self._is_most(len(values))
         return "text" if is_prose else "categorical"
@@ -136,20 +136,20 @@ class Evidence:
             return bool(before.day_first)
         for text in self.values:
             if dates.read(text, day_first=False) != dates.read(text, day_first=True):
-                raise self._doubt(
+                raise self._error(
                     f"the date {quoted(text)} could have its day or its month first.\n"
                     "Set source.day_first to true or false."
                 )
         return False
 
     def refuse_words(self) -> None:
-        """For a column that the settings say is numeric."""
+        """Raise if a column that the settings say is numeric holds mostly words."""
         if self._is_most(self._words.total()) and self.values.total() > 1:
             remedy = {
                 "target": "For labels, set task to classification.",
                 "weight": "Name another column as the weight.",
             }.get(self.column.role, "Take it out of features.numeric.")
-            raise self._doubt(f"holds words, such as {quoted(next(iter(self._words)))}. {remedy}")
+            raise self._error(f"holds words, such as {quoted(next(iter(self._words)))}. {remedy}")
 
     def _refuse_half_numbers(self) -> None:
         words, total = self._words, self.values.total()
@@ -157,21 +157,21 @@ class Evidence:
         # One word among many different numbers is most likely how the file spells a missing value.
         has_lone_word = len(words) == 1 and len(numeric) >= MANY_NUMBERS
         if has_lone_word or self._is_most(total - words.total()):
-            raise self._doubt(
+            raise self._error(
                 f"holds numbers, such as {quoted(numeric[0])}, but {words.total()} of {total} "
                 f"values are words, such as {quoted(next(iter(words)))}.\n"
                 "List the column under features.categorical; or under features.numeric, to "
                 "reject those rows; or put the words in source.na_values if they mean missing."
             )
-        if self._is_most((marked := self._those(numbers.looks_like_number) & words).total()):
-            raise self._doubt(
+        if self._is_most((marked := self._where(numbers.looks_like_number) & words).total()):
+            raise self._error(
                 f"{quoted(next(iter(marked)))} is not marked as the other numbers are.\nSet "
                 "source.decimal and source.thousands, or list it under features.categorical."
             )
 
     @cached_property
     def _words(self) -> Counter[str]:
-        return self._those(lambda text: not self.style.reads(text))
+        return self._where(lambda text: not self.style.reads(text))
 
     @property
     def _is_hashes(self) -> bool:
@@ -179,11 +179,11 @@ class Evidence:
         is_one_length = len(set(map(len, self.values))) == 1
         return bool(self._words) and is_one_length and all(map(_HEX_CODE.fullmatch, self.values))
 
-    def _those(self, test: Callable[[str], object]) -> Counter[str]:
+    def _where(self, test: Callable[[str], object]) -> Counter[str]:
         return Counter({text: count for text, count in self.values.items() if test(text)})
 
     def _dates(self, day_first: bool) -> int:
-        return self._those(lambda text: dates.read(text, day_first)).total()
+        return self._where(lambda text: dates.read(text, day_first)).total()
 
     def _is_most(self, count: int) -> bool:
         return 2 * count > self.values.total()
@@ -192,5 +192,5 @@ class Evidence:
         total = self.values.total()
         return self._is_most(count) and total - count <= max(1, STRAY_SHARE * total)
 
-    def _doubt(self, problem: str) -> UsageError:
+    def _error(self, problem: str) -> UsageError:
         return UsageError(f"{self.file}, column {quoted(self.column.name)}: {problem}")

@@ -29,7 +29,7 @@ _SWAPPED = str.maketrans(".,", ",.")
 
 
 class Style(NamedTuple):
-    """How a file marks its numbers."""
+    """A file's decimal mark and thousands separator."""
 
     decimal: str = "."
     thousands: str = ""
@@ -39,15 +39,15 @@ class Style(NamedTuple):
         return _SPACES if self.thousands == " " else self.thousands
 
     @property
-    def grouped(self) -> str:
-        """The pattern of a number with its thousands set apart."""
-        groups = rf"(?:[{self.separators}][0-9]{{3}})+"
-        return rf"^[+-]?[1-9][0-9]{{0,2}}{groups}(?:\{self.decimal}[0-9]*)?$"
+    def thousands_pattern(self) -> str:
+        """Matches a number that has thousands separators, each in its right place."""
+        triples = rf"(?:[{self.separators}][0-9]{{3}})+"
+        return rf"^[+-]?[1-9][0-9]{{0,2}}{triples}(?:\{self.decimal}[0-9]*)?$"
 
     def plain(self, text: str) -> str:
         """`text` with a plain sign, a decimal point and no thousands separators."""
         text = with_plain_sign(text)
-        if self.thousands and re.match(self.grouped, text):
+        if self.thousands and re.match(self.thousands_pattern, text):
             text = re.sub(f"[{self.separators}]", "", text)
         return text if self.decimal == "." else text.translate(_SWAPPED)
 
@@ -59,7 +59,7 @@ STYLES = [Style(d, t) for t in ("", ",", ".", " ", "'") for d in ".," if d != t]
 
 
 def with_plain_sign(text: str) -> str:
-    """Accounts write -5 as (5) or 5-, and typesetters with a longer dash."""
+    """Rewrites (5), 5- and a 5 after a typographic minus as -5."""
     negative = _NEGATIVE.fullmatch(text)
     return "-" + "".join(filter(None, negative.groups())) if negative else text
 
@@ -86,7 +86,7 @@ def looks_like_number(text: str) -> bool:
 def infer_style(
     cells: Counter[tuple[str, str]], allowed: list[Style], earlier: Style | None, file: str
 ) -> Style:
-    """The style that reads most of the head's numbers, which are counted by column and text."""
+    """The style that parses the most `cells`, which are counts by (column, text)."""
     counts = {s: sum(n for (_, text), n in cells.items() if s.reads(text)) for s in allowed}
     best = [style for style in allowed if counts[style] == max(counts.values())]
     if earlier and (same_mark := [s for s in best if s.decimal == earlier.decimal]):
@@ -102,13 +102,13 @@ def infer_style(
     return best[0]
 
 
-def refuse_lone_points(columns: Mapping[str, arrow.Array], file: str) -> None:
-    """Raise if there are numbers with a point, and in each it could just as well mark thousands."""
-    example, grouped = None, re.compile(Style(",", ".").grouped)
+def refuse_unclear_points(columns: Mapping[str, arrow.Array], file: str) -> None:
+    """Raise if every point in these columns could be a thousands separator, as in 1.234."""
+    example, ambiguous = None, re.compile(Style(",", ".").thousands_pattern)
     for name, cells in columns.items():
         pointed = pc.utf8_trim_whitespace(cells.filter(pc.match_substring(cells, ".")))
         for text, _ in map(split_unit, pointed.to_pylist()):
-            if not grouped.match(text):
+            if not ambiguous.match(text):
                 return
             example = example or (name, text)
     if example:
@@ -120,7 +120,7 @@ def refuse_lone_points(columns: Mapping[str, arrow.Array], file: str) -> None:
 
 
 def checked(column: arrow.Array) -> arrow.Array:
-    """Typed numbers as floats; or, if any is NaN or out of range, as text for `parse` to judge."""
+    """A typed column as floats. If any is too large, as text, so that `parse` reports its row."""
     cells = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
     values = arrow.stored_values(cells, np.float64)
     if not -LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER:
@@ -135,49 +135,49 @@ def parse(
 ) -> tuple[Floats, dict[int, str]]:
     """A column of strings as floats, NaN where missing, and what is wrong with the other cells.
 
-    pyarrow takes at once all that look plain. The few that are left are looked at closely.
+    pyarrow parses the plain numbers in one cast. The few other cells take the slow path.
     """
     column = arrow.without_nulls(column)
-    found = floats.parse(_ungrouped(_without(unit, column), style), style.decimal)
+    found = floats.parse(_without_thousands(_without_unit(unit, column), style), style.decimal)
     if found is None:
-        return _parse_closely(trimmed(column, missing), style, unit)
+        return _parse_slowly(trimmed(column, missing), style, unit)
     values, left = found
     if not len(left):
         return values, {}
     odd = trimmed(column.take(arrow.from_numpy(left)), missing)
-    values[left], faults = _parse_closely(odd, style, unit)
+    values[left], faults = _parse_slowly(odd, style, unit)
     return values, {int(left[place]): fault for place, fault in faults.items()}
 
 
-def _without(unit: str, column: arrow.Array) -> arrow.Array:
+def _without_unit(unit: str, column: arrow.Array) -> arrow.Array:
     if not unit:
         return column
     return pc.utf8_trim_whitespace(pc.replace_substring(column, unit, "", max_replacements=1))
 
 
-def _ungrouped(column: arrow.Array, style: Style) -> arrow.Array:
-    """Without the thousands separators, where they stand as they should."""
+def _without_thousands(column: arrow.Array, style: Style) -> arrow.Array:
+    """Removes thousands separators from the cells in which they are rightly placed."""
     if not style.thousands:
         return column
 
-    def ungroup(cells: arrow.Array) -> arrow.Array:
+    def strip(cells: arrow.Array) -> arrow.Array:
         bare = cells
         for mark in style.separators:
             bare = pc.replace_substring(bare, mark, "")
-        return pc.if_else(pc.match_substring_regex(cells, style.grouped), bare, cells)
+        return pc.if_else(pc.match_substring_regex(cells, style.thousands_pattern), bare, cells)
 
     marked = [arrow.to_flags(pc.match_substring(column, mark)) for mark in style.separators]
-    return arrow.mended(column, np.any(marked, axis=0), ungroup)
+    return arrow.apply_where(column, np.any(marked, axis=0), strip)
 
 
-def _parse_closely(column: arrow.Array, style: Style, unit: str) -> tuple[Floats, dict[int, str]]:
-    written = _without(unit, column)
-    data, bounds = arrow.to_bytes(_ungrouped(written, style))
+def _parse_slowly(column: arrow.Array, style: Style, unit: str) -> tuple[Floats, dict[int, str]]:
+    written = _without_unit(unit, column)
+    data, bounds = arrow.to_bytes(_without_thousands(written, style))
     text = arrow.from_bytes(floats.with_points(data, style.decimal), bounds)
     plain = _plain_cells(text)
     values = arrow.to_floats(arrow.blank_out(text, arrow.from_numpy(~plain)))
 
-    # What is left is rare, or repeats: missing values, true and false, and the faults.
+    # Missing values, true, false and bad cells are left. Python parses each spelling once.
     odd = np.flatnonzero((~plain & (np.diff(bounds) > 0)) | (np.abs(values) > LARGEST_NUMBER))
     spellings, codes = arrow.distinct(written.take(arrow.from_numpy(odd)))
     numbers = np.full(len(spellings), np.inf)

@@ -11,7 +11,7 @@ from stream_sgd.jit.compile import compiled
 from stream_sgd.jit.intrinsics import unsigned
 from stream_sgd.jit.types import Bounds, Bytes, Flags
 
-LONGEST_TOLD_APART = 15
+LAST_LENGTH = 15  # Cells of this length or more share a row of `_suspect_starts`.
 
 _SPACE, _DELETE = 0x20, 0x7F
 
@@ -26,16 +26,16 @@ def trimmed(cells: arrow.Array, missing: Collection[str], mark: str = "") -> arr
         some = pc.utf8_trim_whitespace(some)
         return pc.if_else(pc.is_in(some, arrow.from_strings(missing)), arrow.text(mark), some)
 
-    return arrow.mended(cells, suspects, trim)
+    return arrow.apply_where(cells, suspects, trim)
 
 
 @cache
 def _suspect_starts(missing: tuple[str, ...]) -> Flags:
-    """By length and first byte: whether a cell could start with a space, or be one of `missing`."""
-    could_be = np.ones((LONGEST_TOLD_APART + 1, 256), np.bool_)
+    """A table[length, first byte] of whether a cell may start with a space or be in `missing`."""
+    could_be = np.ones((LAST_LENGTH + 1, 256), np.bool_)
     could_be[:, _SPACE + 1 : _DELETE + 1] = False
     for word in filter(None, map(str.encode, missing)):
-        could_be[min(len(word), LONGEST_TOLD_APART), word[0]] = True
+        could_be[min(len(word), LAST_LENGTH), word[0]] = True
     return could_be
 
 
@@ -45,7 +45,7 @@ def _mark_suspects(text: Bytes, bounds: Bounds, starts: Flags, suspects: Flags) 
     for cell in range(len(suspects)):
         start, stop, suspects[cell] = bounds[cell], bounds[cell + 1], False
         if start < stop:
-            length, last = min(stop - start, LONGEST_TOLD_APART), text[unsigned(stop - 1)]
+            length, last = min(stop - start, LAST_LENGTH), text[unsigned(stop - 1)]
             suspects[cell] = starts[unsigned(length), text[unsigned(start)]] | starts[0, last]
         count += suspects[cell]
     return count

@@ -15,7 +15,7 @@ from stream_sgd.errors import quoted
 
 Task: TypeAlias = Literal["classification", "regression"]
 
-LARGEST_NUMBER = 1e100  # Its square, summed over any stream, is still a float.
+LARGEST_NUMBER = 1e100  # Sums of its square cannot overflow a float.
 LONGEST_NAME = 1_000
 MOST_COLUMNS = 100_000
 MOST_CLASSES = 1_000
@@ -71,7 +71,7 @@ def is_plain(text: str) -> bool:
 
 
 def to_number(value: Any) -> float:
-    """A value of a numeric column as a float, NaN if it is missing; else ValueError."""
+    """A numeric column's value as a float, or NaN if it is missing. Raises ValueError if bad."""
     if is_missing(value):
         return math.nan
     if isinstance(value, str):
@@ -94,7 +94,7 @@ def to_number(value: Any) -> float:
 
 
 def to_weight(value: Any) -> float:
-    """A row's weight, which is a number from 0 up; else ValueError."""
+    """A row's weight. Raises ValueError unless it is a number from 0 up."""
     weight = to_number(value)
     if not weight >= 0:
         raise ValueError(f"{quoted(value)} is not a weight, which is a number from 0 up")
@@ -115,7 +115,7 @@ def is_iso_date(text: str) -> bool:
 
 
 def to_moment(value: Any) -> datetime | None:
-    """A value of a datetime column as the local time that it shows; else ValueError."""
+    """A datetime column's value as local time, with any zone dropped. Raises ValueError if bad."""
     if is_missing(value) or (isinstance(value, str) and value.strip().lower() in MISSING_NUMBERS):
         return None
     if not isinstance(value, datetime):
@@ -138,7 +138,7 @@ def _label_key(text: str) -> Decimal | str:
     word = word.rstrip(".,;:!").strip("'\" ") or word
     if word in TRUTH_VALUES:
         return Decimal(TRUTH_VALUES[word])
-    with suppress(InvalidOperation):  # An exponent of twenty digits makes a word.
+    with suppress(InvalidOperation):  # If its exponent is too large for Decimal, it stays a word.
         if is_plain(word):
             return Decimal(word)
     return word

@@ -40,7 +40,7 @@ register_model(VectorType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _L
 
 
 def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """A vector as it is, a tuple lane by lane, or one number in every lane."""
+    """Make a vector: a tuple gives each lane an item, and a number fills every lane."""
     if isinstance(kind, VectorType):
         return value
     if isinstance(kind, types.BaseTuple):

@@ -1,1 +1,1 @@
-"""Files, pipes and feeds to Blocks. It knows formats and positions, and no model."""
+"""Reads files, pipes and feeds as Blocks. Nothing here knows about the model."""

@@ -1,4 +1,4 @@
-"""`source.max_bad_rows`: when bad rows have become a fault in the input, and not stray ones."""
+"""`source.max_bad_rows`: stops the reading when too many of the latest rows are bad."""
 
 import logging
 from collections import deque
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class TooManyBadRows(StreamSGDError):
-    """`rows` are the bad ones from where reading stopped to where they passed the limit."""
+    """`rows` are the bad rows that passed the limit and were not yielded."""
 
     rows: Sequence[BadRow] = ()
 
@@ -24,8 +24,8 @@ def within_limit(
 ) -> Iterator[Block | None]:
     """The blocks, until bad rows pass their share of the last WINDOW rows.
 
-    That block is cut before the first of its bad rows that counts, and then TooManyBadRows is
-    raised. `recent` has the numbers of the latest bad rows among the `rows_before`.
+    That block is cut before its first bad row in the window, and then TooManyBadRows is raised.
+    To resume, give the count of `rows_before`, and in `recent` the numbers of its last bad rows.
     """
     bad_numbers = deque(recent)
     for block in blocks:

@@ -1,4 +1,4 @@
-"""What a reader hands over: a batch of rows, and where they were."""
+"""What a reader hands over: a batch of rows, and where in the input they came from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ class Block(Batch):
     layout: Layout
     piece: Piece
     lines: Integers  # Where each row starts, from 1.
-    text_of: Callable[[int], str]  # By line.
+    text_of: Callable[[int], str]  # A row's text, given its line number.
     cursor: Cursor  # What has changed in the source's cursor once the last row is read.
 
     @property

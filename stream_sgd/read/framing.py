@@ -21,9 +21,9 @@ from stream_sgd.read.sources.positions import Position
 from stream_sgd.read.sources.source import Cursor, Input, Piece
 from stream_sgd.read.sources.streams import File, Pipe, Rewritten
 
-BLOCK_BYTES, BLOCK_CELLS = 2_000_000, 300_000  # A block has the lesser of these.
-BLOCK_BYTES_PER_COLUMN = 1 << 14  # Wide tables get larger blocks, as each column costs calls.
-GROUP_SAVING = 64  # A column in a group costs so many times less.
+BLOCK_BYTES, BLOCK_CELLS = 2_000_000, 300_000  # A block ends at whichever comes first.
+BLOCK_BYTES_PER_COLUMN = 1 << 14  # Each column has a cost per block, so wide tables get more.
+GROUP_SAVING = 64  # That cost is this many times less for a column in a group.
 LARGEST_BLOCK = LARGEST_HEAD = 16 << 20
 FIRST_READ = 1 << 18
 HEAD_LINES = HEAD_ROWS + 100
@@ -71,14 +71,14 @@ class Framer:
         return bool(self._buffer.strip() or self._skipped_line)
 
     def fill_head(self) -> bool:
-        """Read what there is of the head, and say whether that is all of it."""
+        """Read as much of the head as has arrived. Returns whether the head is complete."""
         while len(self._buffer) < LARGEST_HEAD and scanner.count_lines(self._buffer) <= HEAD_LINES:
             if not self._fill(max(len(self._buffer), FIRST_READ)):
                 return False
         return True
 
     def open(self, final: bool) -> bool:
-        """Infer the layout from what has been read, unless more must come first."""
+        """Infer the layout from what has been read. Returns False if it needs more input."""
         starts = scanner.line_starts(self._buffer)
         is_whole = final and len(starts) <= HEAD_LINES + 1 and len(self._buffer) < LARGEST_HEAD
         head = self._buffer if is_whole else self._buffer[: starts[: HEAD_LINES + 1][-1]]
@@ -135,7 +135,7 @@ class Framer:
         return self._piece(len(self._buffer), scanned, provisional and len(scanned.table) > 0)
 
     def cut_off(self) -> Iterator[Piece]:
-        """What is left of a pipe that is stopped: whole lines, and half of one as a bad row."""
+        """The buffered lines of a pipe when the run stops. An unfinished one is a bad row."""
         if not self._skipped_line:
             whole = self._buffer[: self._buffer.rfind(b"\n") + 1]
             yield self._piece(len(whole), scanner.scan(whole, self.input.layout.framing))
@@ -259,6 +259,6 @@ class Framer:
 
 
 def _has_short_lines(data: bytes) -> bool:
-    """A quick look that no line is near the limit: each stretch of half of it has a line end."""
+    """A quick check that no line is too long: every LONGEST_RECORD / 2 bytes have a line end."""
     half = LONGEST_RECORD // 2
     return all(_LINE_END.search(data, at, at + half) for at in range(0, len(data) - half + 1, half))

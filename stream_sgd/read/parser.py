@@ -1,4 +1,4 @@
-"""Pieces to Blocks: the part that any thread may do, and the part that must go in order."""
+"""Pieces to Blocks. Any thread may call `parse`; `block` must be called in the input's order."""
 
 import logging
 from collections import Counter
@@ -71,7 +71,7 @@ class Parser:
         return block
 
     def _with_kinds(self, piece: Piece, parsed: Parsed) -> Parsed:
-        """Late columns get their kinds here, in order, so a piece may have to be parsed again."""
+        """Give a kind to each column whose first value is here, and if so parse the piece again."""
         opened = piece.input
         if opened is not self._checked:
             self._checked = opened
@@ -87,7 +87,7 @@ class Parser:
         return parsed
 
     def _take_known_kinds(self, opened: Input) -> None:
-        """A head is read ahead of the parser, so it can lack a kind that an earlier file gave."""
+        """Apply kinds that were found in earlier files after this file's head had been read."""
         layout, differing = opened.layout, {}
         for name, column in layout.columns.items():
             if (known := self._known.get(name_key(name))) and known.kind != column.kind:

@@ -66,7 +66,7 @@ class Reader(AbstractContextManager["Reader"]):
         threads = min(max(usable_cores() - 1, 1), MOST_THREADS)
         self._pool = ThreadPoolExecutor(threads, "parse")
         self._queue: queue.Queue[Job | BaseException | None] = queue.Queue(threads + 2)
-        self._jobs: deque[Job] = deque()  # Those in the queue, which cannot be looked into.
+        self._jobs: deque[Job] = deque()  # The jobs in the queue, as a Queue cannot be iterated.
         self._parser = Parser(prepare)
         self.ended = False
         self._thread = threading.Thread(target=self._frame, name="frame", daemon=True)
@@ -83,7 +83,7 @@ class Reader(AbstractContextManager["Reader"]):
                 yield block
 
     def take(self, seconds: float) -> Block | None:
-        """The next block, if it comes within so long."""
+        """The next block, or None if none comes within `seconds`."""
         try:
             item = self._queue.get(timeout=seconds)
         except queue.Empty:
@@ -111,7 +111,7 @@ class Reader(AbstractContextManager["Reader"]):
                 job.parsed = Future()
                 try:
                     job.parsed.set_result(self._parser.parse(job.piece))
-                except Exception as error:  # For when its turn comes.
+                except Exception as error:  # It is raised when this job's block is taken.
                     job.parsed.set_exception(error)
 
     def _frame(self) -> None:

@@ -69,6 +69,6 @@ class Roles:
     features: FeatureSettings = field(default_factory=FeatureSettings)
     needed: Sequence[Column] = ()  # The columns that a model uses.
     labels_apart: bool = False  # Labels have files of their own, so the rows need no target.
-    labels_only: bool = False  # These are those files.
+    labels_only: bool = False  # This source is a file of labels.
     predicting: bool = False  # Then only the id and the needed columns are read.
-    sparse: bool = False  # The model's numbers are then not among its columns, so all are read.
+    sparse: bool = False  # A sparse model does not list its numeric columns, so all are read.

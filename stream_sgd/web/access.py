@@ -1,4 +1,4 @@
-"""Who may ask: this machine alone, or else whoever has the token."""
+"""Who may use the server: only this machine, or else whoever has the access token."""
 
 import base64
 import hmac
@@ -28,7 +28,7 @@ class Gate:
         await respond(scope, receive, send)
 
     def _refusal(self, path: str, headers: Headers) -> Response | None:
-        # A web page elsewhere can point its own name at 127.0.0.1, but cannot change that name.
+        # Against DNS rebinding: a page can point its name at 127.0.0.1, but cannot forge Host.
         if self._on_loopback and not is_loopback(_host_of(headers)):
             return JSONResponse({"error": "Ask for this server as localhost or 127.0.0.1."}, 403)
         token = self._token if path != "/health" else None

@@ -16,7 +16,7 @@ SPARSE_NUMBERS = Field(column="", identity="", prefix="")  # Its cells are the f
 
 
 class Columns:
-    """An unchanging set of columns. Sparse numbers are not among them: they are vocabulary."""
+    """An immutable set of columns. A sparse model's numbers are tokens, so they are not here."""
 
     def __init__(self, columns: Iterable[Column], features: FeatureSettings, sparse: bool) -> None:
         self.features, self.sparse = features, sparse
@@ -30,7 +30,7 @@ class Columns:
         self.seeds = np.array([field.seed for field in self.fields], np.uint64)
 
     def plus(self, columns: Iterable[Column]) -> "Columns":
-        """These columns and some more. Known ones keep their names, and are read the new way."""
+        """These columns and some more. A known one keeps its name and takes the other fields."""
         by_key = dict(self.by_key)
         for column in columns:
             name = by_key.get(column.key, column).name.strip()

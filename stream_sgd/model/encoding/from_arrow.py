@@ -21,13 +21,13 @@ NO_VALUES = np.zeros(0)
 
 
 class Prepared(NamedTuple):
-    columns: Columns  # The model's at the time. If they have changed since, it is done again.
+    columns: Columns  # The model's columns then. If they have changed, it is prepared again.
     numbers: Floats
     cells: Cells
 
 
 class FieldCells(NamedTuple):
-    """Where a field's cells are: in which strings, and if those are a group's, at which place."""
+    """A field's cells. If `strings` are a group's, it is member `place` of `width`."""
 
     strings: Strings
     place: int = 0
@@ -49,7 +49,7 @@ def sparse_order(name: str) -> tuple[int, str]:
 
 
 def prepare(columns: Columns, batch: Batch) -> Prepared:
-    """The model's columns that the batch lacks are missing."""
+    """A batch's numbers and hashed cells. A model's column that the batch lacks is missing."""
     rows = len(batch)
     loose, sources = dict[str, arrow.Array](), dict[str, list[FieldCells]]()
     for name, column in column_groups.of_table(batch.table).items():

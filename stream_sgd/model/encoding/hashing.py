@@ -11,7 +11,7 @@ from stream_sgd.jit.intrinsics import eight_bytes, unsigned
 from stream_sgd.jit.types import Bounds, Bytes, Floats, Integers, Keys
 
 PADDING = 8
-AHEAD = 48  # A key's place in the vocabulary is fetched so many cells before it is needed.
+AHEAD = 48  # A key's bucket is prefetched this many cells before it is needed.
 TILE = 32  # Rows that are hashed field by field: few enough that their cells stay in the cache.
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -23,11 +23,11 @@ class Cells(NamedTuple):
 
     text: Bytes  # With PADDING bytes to spare at its end.
     bounds: Integers  # Cell c is text[bounds[c] : bounds[c + 1]].
-    places: Integers  # By field: its first cell and the step to the next row's; or a span, and 0.
+    places: Integers  # By field: (first cell, step between rows), or (index into `spans`, 0).
     spans: Integers  # For fields with any number of cells in a row: where each row's begin.
     values: Floats  # By cell, for sparse numbers. If empty, all are 1.
-    keys: Keys  # Each cell's; and AHEAD more, if they are to be looked up ahead.
-    tokens: Bounds  # Each cell's, if they have been looked up ahead; else empty.
+    keys: Keys  # Each cell's hash. `look_ahead` needs AHEAD spare entries at the end.
+    tokens: Bounds  # Each cell's token, from `look_ahead`. Empty if that is not used.
 
 
 class RowCells:
@@ -79,7 +79,7 @@ def cells_of(cells: Cells, f: int, i: int) -> tuple[int, int]:
 
 @inlined
 def mix(key: Any) -> Any:
-    """Spread a hash over all its bits. It is never 0, which sparse a free place."""
+    """Spread a hash over all its bits. It is never 0, which marks a free place."""
     key = (key ^ (key >> _HALF)) * MIXER
     key = (key ^ (key >> _HALF)) * MIXER
     return max(key ^ (key >> _HALF), _ONE)
@@ -87,7 +87,7 @@ def mix(key: Any) -> Any:
 
 @inlined
 def key_of_cell(seed: Any, cells: Cells, cell: int) -> Any:
-    """From its field's seed, eight bytes at a time."""
+    """Hash a cell's text, eight bytes at a time, starting from its field's seed."""
     at, stop = cells.bounds[unsigned(cell)], cells.bounds[unsigned(cell + 1)]
     key = seed + np.uint64(stop - at) * MIXER
     while stop - at > PADDING:

@@ -22,14 +22,14 @@ JOIN, CUT = 0xFF, 0xFE
 MISSING = tuple(b"<missing>")
 
 # A field whose values are nearly all new, such as an id, is on probation: a value gets a slot only
-# when it comes again while its hash is still among the sightings.
+# if it comes again while its hash is still in `sightings`, a small cache of recent hashes.
 PROBATION_FROM, PROBATION_SHARE, SIGHTINGS = 256, 0.95, 1 << 16
 
 # A field is a source of tokens: a column, or one part of a date.
 FIELD = np.dtype(
     [
         ("seed", "u8"),
-        ("prefix", "i8", (2,)),  # Where its names' first part lies in `prefixes`.
+        ("prefix", "i8", (2,)),  # Where the start of its tokens' names lies in `prefixes`.
         ("number", "i8"),  # For a numeric column in an interaction: its number, from 1.
         ("trusted", "i8"),  # Never on probation.
         ("novel", "i8"),  # Values that were new when learnt. At 0 the field is not yet in use.
@@ -40,7 +40,7 @@ _SIZES = "named", "limit", "overflowed", "rows", "first_slot", "sparse", "room_w
 SIZES = np.dtype([(name, "i8") for name in _SIZES])
 
 BUCKET = 8
-NOT_YET, NEVER = -1, -2  # What a look ahead finds for a key that has no token.
+NOT_YET, NEVER = -1, -2  # From `look_ahead`, for a key with no token. NEVER: the table is full.
 
 _NONE, _ONE = np.uint64(0), np.uint64(1)
 
@@ -68,7 +68,7 @@ def is_empty(cells: Cells, cell: int) -> bool:
 
 @inlined
 def key_of(field: Any, cells: Cells, cell: int) -> Any:
-    """A numeric field has no cell."""
+    """A cell's key. A numeric field has no cells, so its seed is its key."""
     return field.seed if field.number else cells.keys[cell]
 
 
@@ -79,7 +79,7 @@ def bucket_of(table: HashTable, key: Any) -> Any:
 
 @inlined
 def look_up(table: HashTable, key: Any) -> int:
-    """A key's token, or -1. It is in its own bucket, or in the first after that which had room."""
+    """A key's token, or -1. A full bucket overflows into the next (linear probing)."""
     bucket = bucket_of(table, key)
     while True:
         found = words_equal(table.buckets, (bucket, 0), key)
@@ -94,7 +94,7 @@ def look_up(table: HashTable, key: Any) -> int:
 def look_ahead(table: HashTable, cells: Cells, is_full: bool) -> None:
     """Look each cell up, while another thread may be adding tokens.
 
-    A token never changes, and one that is half entered reads as none, to be looked for again.
+    That is safe: a token never changes, and a half-written one reads as absent and is sought again.
     """
     for cell in range(len(cells.tokens)):
         soon = bucket_of(table, cells.keys[cell + AHEAD])
@@ -105,7 +105,7 @@ def look_ahead(table: HashTable, cells: Cells, is_full: bool) -> None:
 
 
 @inlined
-def enter(table: HashTable, token: int) -> None:
+def insert(table: HashTable, token: int) -> None:
     bucket = bucket_of(table, table.keys[token])
     while table.buckets[bucket, BUCKET - 1]:
         bucket = bucket_of(table, bucket + _ONE)
@@ -116,12 +116,12 @@ def enter(table: HashTable, token: int) -> None:
 @compiled
 def index_keys(table: HashTable) -> None:
     for token in range(table.sizes[0].named):
-        enter(table, token)
+        insert(table, token)
 
 
 @inlined
 def admit(table: HashTable, key: Any, learning: bool) -> int:
-    """The token for a key that has none: a new one, a shared one once names run out, or -1."""
+    """Give a new key a token: its own, or a shared one once the vocabulary is full. -1 for none."""
     named, limit = table.sizes[0].named, table.sizes[0].limit
     if named == limit:
         table.sizes[0].overflowed |= learning
@@ -129,45 +129,45 @@ def admit(table: HashTable, key: Any, learning: bool) -> int:
     if not learning:
         return -1
     table.keys[named] = key
-    enter(table, named)
+    insert(table, named)
     table.name_bounds[named + 1] = table.name_bounds[named]
     table.sizes[0].named += 1
     return int(named)
 
 
 @inlined
-def spell(table: HashTable, byte: int) -> None:
+def write_byte(table: HashTable, byte: int) -> None:
     """Add a byte to the newest token's name."""
     table.names[table.name_bounds[table.sizes[0].named]] = byte
     table.name_bounds[table.sizes[0].named] += 1
 
 
 @inlined
-def spell_name(table: HashTable, plan: FieldPlan, f: int, cells: Cells, cell: int) -> None:
+def write_name(table: HashTable, plan: FieldPlan, f: int, cells: Cells, cell: int) -> None:
     field = plan.fields[f]
     for at in range(field.prefix[0], field.prefix[1]):
-        spell(table, plan.prefixes[at])
+        write_byte(table, plan.prefixes[at])
     if field.number:
         return
     start, stop = cells.bounds[cell], cells.bounds[cell + 1]
     for at in range(start, min(stop, start + LONGEST_TEXT)):
-        spell(table, cells.text[at])
+        write_byte(table, cells.text[at])
     if stop - start > LONGEST_TEXT:
-        spell(table, CUT)
+        write_byte(table, CUT)
     if is_empty(cells, cell):
         for byte in MISSING:
-            spell(table, byte)
+            write_byte(table, byte)
 
 
 @inlined
 def in_use(table: HashTable, field: Any) -> bool:
-    """A new field's first row gets no shared slot, as a prediction would ignore that field."""
+    """Whether a field has had a value. Its first row gets no shared slot, as in a prediction."""
     is_new = field.since > table.sizes[0].rows
     return bool(field.novel > 0 and not (is_new and table.sizes[0].overflowed))
 
 
 @inlined
-def screen(table: HashTable, field: Any, key: Any, learning: bool) -> bool:
+def may_admit(table: HashTable, field: Any, key: Any, learning: bool) -> bool:
     """Count an unknown value, and say whether it may become a token."""
     rows, full = table.sizes[0].rows, table.sizes[0].named == table.sizes[0].limit
     if field.novel == 0 and learning:
@@ -194,12 +194,12 @@ def token_of_cell(
         return token
     if is_empty(cells, cell):
         if field.novel == 0 or table.sizes[0].sparse:
-            return -1  # No flag before the first value, nor where absent means 0.
-    elif not screen(table, field, key, learning):
+            return -1  # No <missing> token before a field's first value, or in a sparse model.
+    elif not may_admit(table, field, key, learning):
         return -1
     token = admit(table, key, learning)
     if 0 <= token < table.sizes[0].limit:
-        spell_name(table, plan, f, cells, cell)
+        write_name(table, plan, f, cells, cell)
     return token
 
 
@@ -214,9 +214,9 @@ def token_of_pair(
         return token
     token = admit(table, key, learning)
     if 0 <= token < table.sizes[0].limit:
-        spell_name(table, plan, f, cells, a)
-        spell(table, JOIN)
-        spell_name(table, plan, g, cells, b)
+        write_name(table, plan, f, cells, a)
+        write_byte(table, JOIN)
+        write_name(table, plan, g, cells, b)
     return token
 
 
@@ -224,7 +224,7 @@ def token_of_pair(
 def operands(
     table: HashTable, plan: FieldPlan, f: int, cells: Cells, numbers: Floats, i: int
 ) -> range:
-    """The cells that field f brings to an interaction in row i; for a number, a stand-in."""
+    """Field f's cells in row i, for an interaction. A number counts as one cell, unless NaN."""
     field = plan.fields[f]
     if field.number:
         return range(0, 0 if math.isnan(numbers[i, field.number - 1]) else 1)
@@ -305,4 +305,4 @@ def copy_tokens(table: HashTable, other: HashTable, numbers: Integers) -> None:
         numbers[token] = admit(table, other.keys[token], True)
         if numbers[token] < table.sizes[0].limit:
             for at in range(other.name_bounds[token], other.name_bounds[token + 1]):
-                spell(table, other.names[at])
+                write_byte(table, other.names[at])

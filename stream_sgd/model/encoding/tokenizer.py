@@ -14,7 +14,7 @@ from stream_sgd.jit.compile import compiled, inlined
 from stream_sgd.jit.types import Bounds, Bytes, Integers
 
 SEPARATOR, LETTER, UNSPACED, SYMBOL = range(4)
-KIND_SHIFT = 24  # An entry of the alphabet is a kind above a lower-case code point.
+KIND_SHIFT = 24  # An entry of the alphabet is `kind << KIND_SHIFT | lower-case code point`.
 ASCII, ALPHABET_SIZE, LAST_IDEOGRAPH = 0x80, 0x20000, 0x3FFFF
 # Thai and Lao, Myanmar, Khmer, kana, and the Han ideographs.
 UNSPACED_RANGES = [(0x0E00, 0x0EFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF)]
@@ -74,16 +74,16 @@ def _split(
             if kind == LETTER:
                 end = _encode(words, end, point)
             else:
-                count = _close(words, word_bounds, seen, first, count, end)
+                count = _keep(words, word_bounds, seen, first, count, end)
                 if kind == UNSPACED and neighbour:
                     end = _encode(words, _encode(words, word_bounds[count], neighbour), point)
-                    count = _close(words, word_bounds, seen, first, count, end)
+                    count = _keep(words, word_bounds, seen, first, count, end)
                 if kind != SEPARATOR:
                     end = _encode(words, word_bounds[count], point)
-                    count = _close(words, word_bounds, seen, first, count, end)
+                    count = _keep(words, word_bounds, seen, first, count, end)
                 end = word_bounds[count]
             neighbour = point if kind == UNSPACED else 0
-        count = _close(words, word_bounds, seen, first, count, end)
+        count = _keep(words, word_bounds, seen, first, count, end)
         if bounds[cell] == stop:
             count += 1
             word_bounds[count] = end
@@ -97,7 +97,7 @@ def _beyond_alphabet(point: int) -> int:
 
 
 @inlined
-def _close(words: Bytes, bounds: Integers, seen: Integers, first: int, count: int, end: int) -> int:
+def _keep(words: Bytes, bounds: Integers, seen: Integers, first: int, count: int, end: int) -> int:
     """Keep the word that ends at `end`, unless it is empty or its cell has it already."""
     start, digits = bounds[count], 0
     if start == end:

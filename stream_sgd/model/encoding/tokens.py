@@ -1,6 +1,6 @@
 """The tokens that a category, a text or a date gives: for one value, and for a whole column.
 
-The two forms of a rule stand side by side here, and a property test holds them to the same bits.
+The two forms of a rule stand side by side here, and a property test checks that they agree.
 """
 
 import unicodedata
@@ -78,7 +78,8 @@ def tokens_of_column(kind: Kind | None, column: arrow.Array) -> list[Strings]:
         return [Strings(*tokenizer.split(*arrow.to_bytes(column)))]
     column, suspects = _as_strings(column, to_category), np.empty(len(column), np.bool_)
     if _mark_untidy(*arrow.to_bytes(column), suspects):
-        column = arrow.mended(column, suspects, partial(arrow.map_to_strings, rule=to_category))
+        to_categories = partial(arrow.map_to_strings, rule=to_category)
+        column = arrow.apply_where(column, suspects, to_categories)
     return [Strings(*arrow.to_bytes(column))]
 
 

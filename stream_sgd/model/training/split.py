@@ -25,7 +25,7 @@ class Split(NamedTuple):
 
 
 def split(rows: int, training: Training, classes: Integers | None) -> Split:
-    """Split so many labelled rows. Given their `classes`, validation takes a share of each."""
+    """Split `rows` labelled rows. Given their `classes`, validation takes a share of each."""
     kept = math.ceil((1 - Fraction(str(training.holdout))) * rows)
     if training.holdout and rows and kept == rows:
         problem = f"keeps none of the {rows} labelled rows aside. Raise it."

@@ -17,7 +17,7 @@ from stream_sgd.read.sources.files import FileSource
 from stream_sgd.read.sources.positions import HEAD_BYTES, TAIL_BYTES, Position
 from stream_sgd.read.sources.streams import File
 
-# The first round is one shard: this share of the input, or less if that is very much.
+# The first round is one shard: this share of the input, up to this many bytes.
 OPENING_SHARE, LARGEST_OPENING = 1 / 4, 8 << 20
 GROWTH = 4  # A later round is at most this many times all before it, once shards are large.
 LARGE_SHARD = 1 << 20
@@ -43,7 +43,7 @@ class Remainder:
 
     whole: Segment
     cuts: list[tuple[int, int]] | None  # For Parquet: each row group's end, in rows and in bytes.
-    beginning: int  # A checksum that its copies share.
+    head_checksum: int  # Copies of a file have the same one.
 
 
 class Planner:
@@ -56,15 +56,15 @@ class Planner:
         """The shards that follow the ledger's positions. The caller notes their ends in it."""
         count, size = self._shape(bytes_done)
         shards: list[Shard] = [[]]
-        beginnings: set[int] = set()
+        checksums: set[int] = set()
         room, number = size, self._source.ledger.next_number()
         while self._paths:
             with closing(File(self._paths[0], self._source.settings)) as file:
                 rest = self._remainder(file, number)
-                if rest and rest.beginning in beginnings:
+                if rest and rest.head_checksum in checksums:
                     break  # Perhaps a copy, which the ledger can tell once this round is in it.
                 while rest:
-                    beginnings.add(rest.beginning)
+                    checksums.add(rest.head_checksum)
                     number = max(number, rest.whole.start.number + 1)
                     if room <= 0:
                         if len(shards) == count:

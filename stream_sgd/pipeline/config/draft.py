@@ -22,7 +22,7 @@ from stream_sgd.read.reader import Reader, open_source
 from stream_sgd.read.settings import STDIN
 from stream_sgd.read.sources.paths import is_glob, live_name
 
-FEWEST_TO_JUDGE = 20  # Values, before a column can be called an id.
+FEWEST_TO_JUDGE = 20  # A column needs this many values before it can be called an id.
 MOST_LISTED = 40  # Column names in the comment for each kind.
 _ID_NAME = re.compile(
     r"(?:^|[\W_])(?i:id|uuid|guid|key|index|no|nr)$|[a-z](?:Id|ID)$|^(?i:rownames|unnamed: 0)$"
@@ -52,7 +52,7 @@ def write_pipeline(
     is_relative = data != STDIN and not Path(data).is_absolute()
     path = os.path.relpath(data, output.parent) if is_relative else data
     with writing(output):
-        output.write_text(_spell_pipeline(pipeline, block, path, overrides), "utf-8")
+        output.write_text(_pipeline_text(pipeline, block, path, overrides), "utf-8")
     return output
 
 
@@ -87,7 +87,7 @@ def _likely_ids(block: Block) -> list[str]:
     return found
 
 
-def _spell_pipeline(
+def _pipeline_text(
     pipeline: Pipeline, block: Block, path: str, overrides: Mapping[str, Any]
 ) -> str:
     task, reason = _task(block)
@@ -102,30 +102,30 @@ def _spell_pipeline(
     given.pop("task", None)
 
     lines = [f"task: {pipeline.task}" if "task" in overrides else f"task: {task}  # {reason}"]
-    lines += f"target: {_spell(pipeline.target)}", "", "source:"
-    lines += (f"  {key}: {_spell(source[key])}" for key in vars(pipeline.source) if key in source)
+    lines += f"target: {_yaml(pipeline.target)}", "", "source:"
+    lines += (f"  {key}: {_yaml(source[key])}" for key in vars(pipeline.source) if key in source)
     note = "# Every other column is a feature. To change one's kind, list it under that kind below."
     lines += "", note
     for kind in KINDS:
-        names = [_spell(name) for name in kinds if kinds[name] == kind]
+        names = [_yaml(name) for name in kinds if kinds[name] == kind]
         more = f", and {len(names) - MOST_LISTED:,} more" if names[MOST_LISTED:] else ""
         listed = ", ".join(names[:MOST_LISTED]) + more
         lines += wrap(listed, 100, initial_indent=f"#   {kind}: ", subsequent_indent="#     ")
     lines.append("features:")
     for key, value in features.items():
         note = "  # different in nearly every row, like an id" if key == "ignore" and ids else ""
-        lines.append(f"  {key}: {_spell(value)}{note}")
+        lines.append(f"  {key}: {_yaml(value)}{note}")
     lines.append("  # categorical: [zip]")
-    lines += (f"\n{key}: {_spell(value)}" for key, value in given.items())
+    lines += (f"\n{key}: {_yaml(value)}" for key, value in given.items())
     return "\n".join([*lines, ""])
 
 
-def _spell(value: Any) -> str:
+def _yaml(value: Any) -> str:
     """A value as YAML on one line. JSON's quoting is YAML's too."""
     if isinstance(value, list):
-        return f"[{', '.join(map(_spell, value))}]"
+        return f"[{', '.join(map(_yaml, value))}]"
     if isinstance(value, dict):
-        pairs = (f"{_spell(key)}: {_spell(item)}" for key, item in value.items())
+        pairs = (f"{_yaml(key)}: {_yaml(item)}" for key, item in value.items())
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, str) and _BARE.fullmatch(value) and value.lower() != "null":
         return value

@@ -26,7 +26,7 @@ Claim = dict[str, Any]  # A checkpoint's note of an output file: its path, lengt
 class OutputFile:
     """A file that is only appended to, and on resuming is cut back to its checkpoint's length.
 
-    A run first saves its claim to a file and then creates it, so it never shortens another's.
+    A run saves its Claim before it creates the file, so it only ever truncates a file of its own.
     """
 
     def __init__(self, path: Path, header: bytes, claim: Claim | None, restart: bool) -> None:

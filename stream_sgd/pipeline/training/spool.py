@@ -56,7 +56,7 @@ class Tables:
 
 
 class Spool(ExitStack):
-    """Takes rows in the input's order, and gives them back by chunks of any other order."""
+    """Stores rows in the input's order. After `arrange`, they are fetched a chunk at a time."""
 
     def __init__(self, folder: Path, with_classes: bool) -> None:
         super().__init__()
@@ -100,7 +100,7 @@ class Spool(ExitStack):
         return np.concatenate(self._targets) if self._targets else None
 
     def arrange(self, places: Integers, chunks: list[range]) -> Iterator[None]:
-        """Put row i at `places[i]`, on the chunk that covers it. Yields now and then."""
+        """Move row i to `places[i]`, in the chunk that covers it. Yields so that it can stop."""
         starts, done = np.array([chunk.start for chunk in chunks]), 0
         for table in self._in_large_tables(max(map(len, chunks), default=1)):
             own = places[done : (done := done + len(table))]

@@ -1,4 +1,4 @@
-"""A workbook's sheet as CSV, so that titles, gaps and bad cells are dealt with in one place."""
+"""A workbook's sheet as CSV, so that the CSV reader deals with titles, blanks and bad cells."""
 
 import csv
 import io
@@ -36,7 +36,7 @@ def sheet_as_csv(file: IO[bytes], name: str, sheet: str | None) -> bytes:
             "If it is a zip archive, unpack it first."
         ) from error
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([*map(_spell, row)] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([*map(_as_cell, row)] for row in rows)
     return text.getvalue().encode(errors="replace")
 
 
@@ -69,7 +69,7 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
-def _spell(cell: Any) -> Any:
+def _as_cell(cell: Any) -> Any:
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:
         return int(cell)
     return cell.isoformat() if isinstance(cell, datetime) else cell

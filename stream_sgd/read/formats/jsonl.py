@@ -46,7 +46,7 @@ def read_head(head: bytes, final: bool, inference: Inference) -> Head | None:
 
 
 def _check_keys(keys: list[str], inference: Inference, is_whole: bool) -> None:
-    """Any key may be absent, but an input with none of those that matter is a mistake."""
+    """Any key may be absent, but an input with no target, or no model column, is a mistake."""
     roles, file = inference.roles, inference.file
     needed = [column.name for column in roles.needed]
     wanted = needed if roles.predicting else [roles.target] if roles.target else []
@@ -105,7 +105,7 @@ def _parse_block(data: bytes, layout: Layout) -> dict[str, arrow.Array] | None:
         elif cells.type == pa.int64():
             columns[name] = cells.cast(pa.string())
         else:
-            columns[name] = arrow.map_to_strings(cells, _spell)
+            columns[name] = arrow.map_to_strings(cells, _as_cell)
     # pyarrow takes a line of `null` for an object with no keys.
     has_no_empty_row = any(column.null_count == 0 for column in columns.values())
     return columns if has_no_empty_row or b"null" not in data else None
@@ -173,10 +173,10 @@ def _to_column(values: list[Any], is_numeric: bool) -> arrow.Array:
     if is_numeric:
         with suppress(OverflowError):
             return numbers.checked(arrow.from_numpy(np.array(values, np.float64)))
-    return arrow.from_strings("" if value is None else _spell(value) for value in values)
+    return arrow.from_strings("" if value is None else _as_cell(value) for value in values)
 
 
-def _spell(value: Any) -> str:
+def _as_cell(value: Any) -> str:
     """A value as a CSV cell would have it."""
     if isinstance(value, str):
         return value

@@ -109,7 +109,7 @@ def _split(
             if colon == at and words == 1 and is_ascii:
                 _append(text, start, at, parts, bounds, 0, row)
             elif colon - start == 3 and colon < at and text[start] == _Q:
-                continue  # qid groups rows; it is no feature.
+                continue  # qid names a query, and is not a feature.
             elif not (is_ascii and is_pair) or colon - start > LONGEST_INDEX:
                 states[row], count = MALFORMED, spans[row]
                 break

@@ -25,7 +25,7 @@ READ_BYTES = 1 << 16
 def pieces(
     file: File, inference: Inference, start: Position, stop: int | None = None
 ) -> Generator[Piece, None, None]:
-    """The rows from `start`, which has no offset if it is new, to a row group's end at `stop`."""
+    """The rows from `start` to row `stop`, where a row group ends. A new file has offset 0."""
     try:
         with file.as_python_file() as source:
             parquet = pyarrow.parquet.ParquetFile(source, buffer_size=READ_BYTES, pre_buffer=False)

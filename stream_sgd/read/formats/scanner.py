@@ -1,7 +1,7 @@
 """The one scanner that frames records and counts their lines.
 
 A quote opens only at a field's start, and closes only before a separator or a line end. A record
-that breaks this, or runs too long, costs its first line: the scan goes on from the next.
+that breaks this rule or is too long has its first line rejected. The scan goes on from the next.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from stream_sgd.jit.intrinsics import CHUNK, COPIED, bytes_between, count_bits, 
 from stream_sgd.jit.types import Bounds, Bytes, Integers
 
 LONGEST_RECORD = 4 << 20
-MOST_BREAKS = 1_000  # In one quoted field. So a stray quote holds a live feed up only so long.
+MOST_BREAKS = 1_000  # Line breaks in a quoted field. It limits the wait after a stray quote.
 SHOWN_BYTES = 10_000  # Of a bad row's text.
 
 GOOD, BLANK, RAGGED, STRAY_QUOTE, OVERLONG, ORPHANED, CUT_OFF, UNFINISHED = range(8)
@@ -36,7 +36,7 @@ class Framing(NamedTuple):
     delimiter: str = ""
     quoting: bool = False
     width: int = 0  # The fields that a record must have; 0 for any number.
-    widest: int = 0  # Those past `width` are dropped. Past this, they must be empty.
+    widest: int = 0  # Fields past `width` are dropped, and those past `widest` must be empty.
 
 
 class Records(NamedTuple):
@@ -170,7 +170,7 @@ def _scan(
 def _record(
     data: Bytes, at: int, shape: Shape, tidy: Bytes, written: int, ends: Bounds
 ) -> tuple[int, int, int, int, bool]:
-    """Copy one record. Returns its status, end and fields, the copy's end, and if it has breaks."""
+    """Copy one record. Returns (status, end, field count, the copy's end, spans lines)."""
     delimiter, quote, width, widest = shape
     stop = min(len(data), at + LONGEST_RECORD + 1)
     if delimiter < 0:  # Only lines are wanted, and no copy.
@@ -240,7 +240,7 @@ def _is_blank(data: Bytes, at: int, stop: int) -> bool:
 
 @inlined
 def _closing_quote(data: Bytes, at: int, stop: int) -> tuple[int, bool]:
-    """Where it closes, or `stop`, or the line end that is one too many; and if it spans lines."""
+    """The closing quote's offset, or where the search gave up; and whether it passed a line end."""
     lines, has_breaks = 0, False
     while True:
         at = _field_end(data, at, stop, _QUOTE)

@@ -31,7 +31,7 @@ TOTALS = frozenset(
 class Converted(NamedTuple):
     batch: Batch
     problems: dict[int, str]
-    untyped: dict[str, tuple[int, str]]  # Of columns with no kind yet: a first row and value.
+    untyped: dict[str, tuple[int, str]]  # The first row and value of each column with no kind yet.
 
 
 def is_label(text: str, column: Column) -> bool:

@@ -33,7 +33,7 @@ SPECIAL_ROLES: tuple[Role, ...] = "target", "id", "weight"
 
 @dataclass(frozen=True)
 class Inference:
-    """Infers the layout of one input. `earlier` is that of the last, whose kinds hold."""
+    """Infers the layout of one input. It keeps the kinds of `earlier`, the previous layout."""
 
     file: str
     source: SourceSettings
@@ -157,7 +157,7 @@ class Inference:
         return known.kind if known else self.roles.features.kind_of(column.name)
 
     def _is_plain(self, column: Column, head: Raw, name: str) -> bool:
-        """Whether a feature holds only plain numbers, which spares a wide head its Python loops."""
+        """Whether a feature holds only plain numbers. It then skips the slow checks in Python."""
         if column.role != "feature" or self._given_kind(column) not in (None, "numeric"):
             return False
         cells, is_text = head.columns[name], name in head.textual
@@ -195,10 +195,10 @@ class Inference:
         allowed = [s for s in allowed if thousands in (None, s.thousands)]
         style = numbers.infer_style(evidence, allowed, earlier, self.file)
         is_open = not self.earlier and decimal is None and thousands is None
-        # Files with semicolons mostly have decimal commas, so a point is no proof of anything.
+        # Files with semicolons mostly have decimal commas, so a point may mark thousands.
         if is_open and style == Style() and layout.framing.delimiter == ";":
             pointed = sorted({name for name, text in evidence if "." in text} | plain)
-            numbers.refuse_lone_points({name: head.columns[name] for name in pointed}, self.file)
+            numbers.refuse_unclear_points({name: head.columns[name] for name in pointed}, self.file)
         return style
 
     def _labels(self, column: Column, cells: Counter[str]) -> tuple[str, ...]:

@@ -20,10 +20,10 @@ _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 
 
 class Group(NamedTuple):
-    """FeatureSettings that are read alike, and so together, in the order of their names."""
+    """Feature columns that are parsed in the same way, and so together, in name order."""
 
     column: Column  # How each is read, under the group's name.
-    spellings: tuple[str, ...]
+    spellings: tuple[str, ...]  # The members' names, as this input spells them.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Layout:
 
     @cached_property
     def features(self) -> dict[str, Column]:
-        """Those that have a kind, by name."""
+        """The feature columns that have a kind, by name."""
         return {c.name: c for c in self.columns.values() if c.role == "feature" and c.kind}
 
     @cached_property
@@ -63,7 +63,7 @@ class Layout:
 
     @cached_property
     def places(self) -> dict[str, Integers]:
-        """Which of a record's fields make each group, and each other column that is read."""
+        """The indices of a record's fields, for each group and each other column that is read."""
         place = {name: place for place, name in enumerate(self.names)}
         grouped = {name for group in self.groups.values() for name in group.spellings}
         apart = (name for name in place if name in self.columns or name == self.totals_in)
@@ -114,9 +114,9 @@ class Layout:
 
 
 class Raw(NamedTuple):
-    """Rows as a format parses them, with empty cells in the place of a record that it could not."""
+    """Rows as a format parses them, before conversion. A malformed record has empty cells."""
 
-    columns: dict[str, arrow.Array]  # Floats within range, moments, strings, or groups of strings.
+    columns: dict[str, arrow.Array]  # Floats in range, timestamps, strings, or groups of strings.
     lines: Integers  # Counted from 0.
     problems: dict[int, str]
     text_of: Callable[[int], str]  # By row.

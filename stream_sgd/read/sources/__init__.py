@@ -1,1 +1,1 @@
-"""Where rows come from. `source.SourceSettings` says what each one must do."""
+"""Where rows come from. `source.Source` says what each one must do."""

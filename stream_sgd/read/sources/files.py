@@ -29,12 +29,12 @@ class FileSource(Source):
         return paths.matching(str(self.settings.path), self.is_ours)
 
     def start_of(self, file: File) -> Position | None:
-        """Where to read a file from. None if it is only the start of one that has been learnt."""
+        """Where to read a file from. None if it is a prefix of a file that has been learnt."""
         name = str(file.path.absolute())
         known, longer = self.ledger.recognise(file.read_at)
 
         def is_named_as(other: Position) -> bool:
-            return paths.spelt_out(other.name) == paths.spelt_out(name)
+            return paths.canonical(other.name) == paths.canonical(name)
 
         def is_rotation_of(other: Position) -> bool:
             same_feed = paths.feed_of(other.name) == paths.feed_of(name)
@@ -79,7 +79,7 @@ class FileSource(Source):
         return piece
 
     def extends_last_row(self) -> bool:
-        """The line has grown, or it is followed and so may grow."""
+        """True if the last line has grown since, or is followed and so may grow."""
         position = self.ledger.latest
         for path in self.paths() if position else ():
             with closing(File(path, self.settings)) as file:

@@ -54,7 +54,7 @@ def is_glob(pattern: str) -> bool:
 
 
 def root_of(pattern: Path) -> Path:
-    """The folders that exist are taken as they are written, so that only the rest is a pattern."""
+    """The deepest folder of `pattern` that exists. Only what follows it is treated as a glob."""
     return next(folder for folder in pattern.parents if folder.is_dir())
 
 
@@ -79,7 +79,7 @@ def is_in(path: Path, pattern: str) -> bool:
 
 
 def files_of_feed(live: Path) -> list[Path]:
-    """Those that `live` has been rotated to, oldest first, and then itself."""
+    """The files that `live` has been rotated to, oldest first, and then `live` itself."""
     name, names = live.name, []
     with suppress(FileNotFoundError, NotADirectoryError):
         names = os.listdir(live.parent)  # noqa: PTH208 (A Path for each would cost ten times as much.)
@@ -88,12 +88,12 @@ def files_of_feed(live: Path) -> list[Path]:
 
 
 @lru_cache(maxsize=1 << 16)
-def spelt_out(name: str) -> Path:
-    """A file's name, the same by whatever links and dots its folder was reached."""
+def canonical(name: str) -> Path:
+    """A file's path, with the links and dots in its folder resolved."""
     return Path(name).parent.resolve() / Path(name).name
 
 
 @lru_cache(maxsize=1 << 16)
 def feed_of(name: str) -> str:
-    """What the names of a feed's files have in common."""
-    return str(live_name(spelt_out(name)))
+    """The feed that a file belongs to, as the canonical path of its live name."""
+    return str(live_name(canonical(name)))

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from stream_sgd.read.formats.scanner import count_lines
-from stream_sgd.read.sources.paths import spelt_out
+from stream_sgd.read.sources.paths import canonical
 from stream_sgd.read.sources.source import Cursor
 
 HEAD_BYTES = 16 << 20
@@ -106,10 +106,10 @@ class Ledger:
         return max(self.positions, default=-1) + 1
 
     def has_name(self, name: str) -> bool:
-        return any(spelt_out(position.name) == spelt_out(name) for position in self)
+        return any(canonical(position.name) == canonical(name) for position in self)
 
     def recognise(self, read_at: ReadAt) -> tuple[Position | None, list[Position]]:
-        """The furthest position that a file reaches, and those of files that it is the start of."""
+        """The furthest known position in a file, and those of files that it is a prefix of."""
         checksum_of = _prefix_checksums(read_at)
         alike, longer = [], []
         for position in sorted(self, key=lambda position: position.prefix_length(0)):

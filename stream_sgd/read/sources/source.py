@@ -41,14 +41,14 @@ class Piece:
     parse: Callable[[Layout], Raw]
     lines_before: int
     cursor: Cursor = field(default_factory=dict)  # The entries that reading all of it changes.
-    cursor_before: Callable[[int], Cursor] = lambda _: {}  # The same up to a line, from 1.
+    cursor_before: Callable[[int], Cursor] = lambda _: {}  # The same for the rows before a line.
     provisional: bool = False  # Its last row has no line end, so it may yet grow.
     read_at: float = field(default_factory=time.monotonic)
 
 
 @dataclass
 class Source(ABC):
-    """It works on the reading thread, ahead of what has been learnt and saved."""
+    """A source runs on the reading thread, ahead of what has been learnt and saved."""
 
     settings: SourceSettings
     roles: Roles
@@ -59,10 +59,10 @@ class Source(ABC):
     is_ours: Callable[[Path], bool] = lambda _: False
     stop: threading.Event = field(default_factory=threading.Event)
 
-    # What it tells of its progress.
-    gaps: int = 0
-    share_read: float | None = None  # Of input that has an end.
-    bytes_behind: int = 0  # Of input that is followed, those written but not yet read.
+    # Its progress, which other threads read.
+    gaps: int = 0  # Followed files that were lost.
+    share_read: float | None = None  # From 0 to 1, if the input has an end.
+    bytes_behind: int = 0  # The bytes of a followed file that are written but not yet read.
     caught_up_at: float = 0.0  # All that was written before this time has been yielded.
 
     @abstractmethod

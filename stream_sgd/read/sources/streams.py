@@ -82,7 +82,7 @@ class Pipe:
             fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
     def wait(self, seconds: float) -> bool:
-        """Whether there is something to read, or the end, within so long."""
+        """Whether data or the end of the pipe comes within `seconds`."""
         return bool(select.select([self._descriptor], [], [], seconds)[0])
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class Pipe:
             parts.append(os.read(self._descriptor, size))
             size, self.ended = size - len(parts[-1]), not parts[-1]
             if len(parts[-1]) < io.DEFAULT_BUFFER_SIZE // 2:
-                break  # A slow feed's rows go on at once.
+                break  # The writer is slow, so pass its rows on without waiting for more.
         return b"".join(parts)
 
 
@@ -111,7 +111,7 @@ class File:
         self.is_workbook = settings.format == "excel" or magic in WORKBOOK_MAGIC
         self.is_parquet = settings.format == "parquet" or magic == PARQUET_MAGIC
         self._sheet: bytes | None = None
-        self.limit = sys.maxsize  # Where a plain file seems to end.
+        self.limit = sys.maxsize  # Reading a plain file stops at this offset. A shard sets it.
         self._ahead = b""
         self._rewind()
 
@@ -212,9 +212,9 @@ class File:
             ) from error
 
     def _read_on(self, size: int) -> bytes:
-        """The last bytes are checked after the read, so a truncation cannot slip in between."""
+        """Read, and then check the bytes before: in that order, no truncation can be missed."""
         at, seen = self._raw_offset, len(self._last_bytes)
-        if size >= PEEK_BYTES:  # A block that ends with its line needs no cutting, and so no copy.
+        if size >= PEEK_BYTES:  # Read on to a line end, so that the framer need not copy the block.
             size += os.pread(self._descriptor, PEEK_BYTES, at + size).find(b"\n") + 1
         data = os.pread(self._descriptor, min(size, self.limit - at), at)
         if os.pread(self._descriptor, seen, at - seen) != self._last_bytes:

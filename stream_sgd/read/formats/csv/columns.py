@@ -44,6 +44,6 @@ def _columns(found: Fields, layout: Layout) -> dict[str, arrow.Array]:
 
 
 def _is_bare_utf8(data: bytes) -> bool:
-    """Whether it decodes, and has none of the padding that the scanner passes over."""
+    """Whether it decodes, and has no byte order mark or NUL, which need the scanner."""
     whole = arrow.from_bytes(data, np.array([0, len(data)]))
     return BOM not in data and b"\0" not in data and not invalid_utf8(whole)

@@ -12,18 +12,18 @@ from stream_sgd.jit.types import Bounds, Bytes, Integers
 from stream_sgd.read.formats.scanner import count_lines
 from stream_sgd.read.layout.layout import Layout
 
-AT_ONCE = 12  # Ends that are written whether a chunk has so many or not, which spares a branch.
+AT_ONCE = 12  # Field ends are written this many at a time, used or not, to avoid a branch.
 
 _LF, _CR, _QUOTE, _SPACE, _DELETE = b'\n\r" \x7f'
 _ONE = np.uint64(1)
 
 
 class Fields(NamedTuple):
-    """Field f of row i lies between `ends[firsts[i] + f]` and the next. -1 is a row of nothing."""
+    """Field f of row i lies between `ends[firsts[i] + f]` and the next end."""
 
     text: Bytes
     ends: Bounds
-    firsts: Integers
+    firsts: Integers  # -1 for a bad row, whose cells are all empty.
     quoted: bool = False  # Whether a field that starts with a quote is in quotes.
 
     def copy_out(self, wanted: dict[str, Integers]) -> dict[str, arrow.Array]:
@@ -38,12 +38,12 @@ class Fields(NamedTuple):
 
 
 def of_plain_lines(data: bytes, layout: Layout) -> tuple[Fields, bool] | None:
-    """The fields of lines with no quotes, if each is a row of the right width; and if all is ASCII.
+    """The fields of lines that have no quotes, and whether the text is all ASCII.
 
-    Anything else is for the scanner: a blank or ragged line, a repeated header, mixed line ends.
+    None if the scanner is needed: for a blank or ragged line, a repeated header or mixed line ends.
     """
     framing, rows, is_crlf = layout.framing, count_lines(data), data.endswith(b"\r\n")
-    stride = framing.widest + is_crlf  # The nothing between a CR and its LF counts as a field.
+    stride = framing.widest + is_crlf  # CR and LF each end a field, so CRLF adds an empty one.
     if not 0 < rows * stride <= len(data):
         return None
     text, ends = arrow.as_bytes(data), np.empty(rows * stride + 1 + CHUNK + AT_ONCE, np.int32)
@@ -58,7 +58,7 @@ def of_plain_lines(data: bytes, layout: Layout) -> tuple[Fields, bool] | None:
 
 @compiled
 def _find_ends(text: Bytes, delimiter: int, ends: Bounds) -> tuple[int, int, bool]:
-    """Returns the count of ends, or -1 for too many; of CRs; and if all is ASCII other than NUL."""
+    """Returns the count of ends (-1 if too many), that of CRs, and whether bytes are all 1-127."""
     count, returns, others, ends[0] = 0, 0, np.uint64(0), -1
     whole = len(text) - len(text) % CHUNK
     for at in range(0, whole, CHUNK):

@@ -16,9 +16,9 @@ from stream_sgd.read.formats.scanner import END, FIELDS, GOOD, LINE, START, STAT
 from stream_sgd.read.layout.infer import Inference
 from stream_sgd.read.layout.layout import Head, Layout
 
-DELIMITERS = "\t;|,"  # Where two would do, the one that is rarer inside values.
+DELIMITERS = "\t;|,"  # If two fit, the earlier wins: it is rarer inside values.
 TOP_ROWS = 60  # Titles, the header and some rows to compare it with.
-NEARLY = 0.9
+NEARLY = 0.9  # A delimiter fits if its `agreement` is at least this share of the best.
 
 _SEP_LINE = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
 
@@ -45,7 +45,7 @@ class FirstRecords:
         return [n for n, row in enumerate(self.keys) if not keys.isdisjoint(row)]
 
     def first_full_row(self, among: list[int]) -> int:
-        """The first that is not a title, which fills few cells."""
+        """The first of these rows that is not a title. A title fills only a few cells."""
         filled = {n: sum(map(bool, self.rows[n])) for n in among}
         wide = [n for n in among if len(self.rows[n]) >= self.width - 1] or among
         return next(n for n in wide if 2 * filled[n] > max(filled[n] for n in wide))
@@ -64,7 +64,7 @@ class FirstRecords:
 
 
 def read_head(head: bytes, final: bool, inference: Inference) -> Head | None:
-    """The table's framing and names. None if more of a live feed must come first."""
+    """The table's framing and names. None if it needs more input."""
     source, file = inference.source, inference.file
     wanted = {name_key(name) for name in (inference.roles.target, inference.roles.id) if name}
     wanted = wanted | set(inference.needed) if inference.roles.predicting else wanted
@@ -179,7 +179,7 @@ def _check_unnamed(top: FirstRecords, row: int, file: str) -> None:
 
 
 def _head(top: FirstRecords, row: int, layout: Layout) -> Head:
-    """The table whose first row is `row`, which is past the last if it has none."""
+    """The table that starts at record `row`. If that is past the last, it has no rows yet."""
     if row == len(top.table):
         return Head(layout, (int(top.table[-1, END]), 0))
     start, end, line = top.table[row, [START, END, LINE]].tolist()

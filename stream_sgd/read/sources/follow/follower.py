@@ -1,9 +1,9 @@
 """Files that are still being written: through rotation, truncation, deletion and re-creation.
 
-A file is known by its content, so each row is read once under whatever names it appears. What is
-left to do here is the order: a feed's file is begun only when those before it are finished. A
-rotation can happen between any two system calls, so that is checked last, with the file's first
-rows in hand: if the feed's files have moved since they were listed, the look starts over.
+A file is known by its content, so each row is read once under whatever names it appears. This
+module keeps the order: a feed's file is begun only when those before it are finished. A rotation
+can happen between any two system calls, so the order is checked last, after the file's first rows
+have been read. If the feed's files have moved since they were listed, the poll starts over.
 """
 
 import logging
@@ -22,8 +22,8 @@ from stream_sgd.read.sources.positions import Position
 from stream_sgd.read.sources.source import Piece
 from stream_sgd.read.sources.streams import CutShort, File, Rewritten
 
-BUSY_POLL, BUSY_FOR = 0.001, 1.0  # Seconds between looks, until a feed has been quiet for so long.
-COARSEST_TICK = 2.0  # Of file systems' clocks. Within it, a file may change and keep its time.
+BUSY_POLL, BUSY_FOR = 0.001, 1.0  # Poll every millisecond until no row has come for a second.
+COARSEST_TICK = 2.0  # For this many seconds, a file may change and keep its modification time.
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Follower(FileSource):
             while self.going():
                 began = time.monotonic()
                 has_listed = self._list()
-                for piece in self._look():
+                for piece in self._poll():
                     last_row = time.monotonic()
                     yield piece
                 if has_listed and not due:
@@ -53,7 +53,7 @@ class Follower(FileSource):
                 self.stop.wait(BUSY_POLL if is_busy else IDLE_POLL)
 
     def _list(self) -> bool:
-        """Whether it was time to list the files, and that went well."""
+        """List the files if it is time to. Returns whether they were listed."""
         try:
             changed = self._poller.changed()
         except PermissionError as error:
@@ -62,7 +62,7 @@ class Follower(FileSource):
         self._files.due.update(changed or ())
         return changed is not None
 
-    def _look(self) -> Iterator[Piece]:
+    def _poll(self) -> Iterator[Piece]:
         """The open files' new rows, and then those of each feed in which a file has changed."""
         yield from self._files.poll()
         due = self._files.due
@@ -80,18 +80,18 @@ class Follower(FileSource):
     def _catch_up(self, listing: Listing) -> Iterator[Piece]:
         """Read one feed's files, oldest first.
 
-        Those that the pattern does not name count only if they came after what was last read.
+        A rotated file that the pattern does not match is begun only if it is newer than the last.
         """
         live, previous = listing.live, self._previous(listing.live)
         since = previous.modified if previous else self._since
-        is_fed, is_past_known = paths.is_in(live, self._pattern), False
+        is_followed, is_past_known = paths.is_in(live, self._pattern), False
         for path, stat in listing.files.items():
             if not self.going():
                 return
             if path.is_symlink() and paths.is_in(path.parent / path.readlink(), self._pattern):
                 continue  # The file has its turn under its own name.
             is_named = paths.is_in(path, self._pattern)
-            is_earlier = is_fed and (paths.is_rotated(path) or live not in listing.files)
+            is_earlier = is_followed and (paths.is_rotated(path) or live not in listing.files)
             is_archived = paths.compression_of(path) and stat.st_mtime < since - LET_GO_SECONDS
             if not (is_named or (is_earlier and not is_archived)) or self.is_ours(path):
                 continue
@@ -101,7 +101,7 @@ class Follower(FileSource):
                 with suppress(NotYet):
                     yield from self._read(path, listing, only=self.ledger.positions)
             is_past_known |= self._files.number_of(stat) is not None
-        if is_fed:
+        if is_followed:
             yield from self._account_for_previous(listing)
 
     def _read(
@@ -120,16 +120,16 @@ class Follower(FileSource):
             try:
                 start = self.start_of(file)
                 if start is None:  # Only the start of a file that has been read further.
-                    self._files.pass_over(before, self._number_of(self._previous(path)))
+                    self._files.set_unchanged(before, self._number_of(self._previous(path)))
                 elif only is not None and start.number not in only:
                     return
                 elif self._is_history(file, start):
-                    self._files.pass_over(before, self._number_of(start))
+                    self._files.set_unchanged(before, self._number_of(start))
                 elif file.is_finished and stat.st_size:
                     if not start.offset:
                         yield from self._begin(file, start, listing)
                     yield from map(self.noted, self.read_file(file, start, alone=False))
-                    self._files.pass_over(before, self._number_of(start))
+                    self._files.set_unchanged(before, self._number_of(start))
                 elif not file.is_finished and (
                     framer := self.open_framer(file, start, final=False)
                 ):
@@ -139,9 +139,9 @@ class Follower(FileSource):
                     opened.pop_all()
                     yield from self._files.add(file, framer)
                 elif time.time() - stat.st_mtime > COARSEST_TICK:
-                    self._files.pass_over(before, None)
+                    self._files.set_unchanged(before, None)
             except CutShort as error:
-                self._files.pass_over(before, self._number_of(start))
+                self._files.set_unchanged(before, self._number_of(start))
                 if only is None:
                     self._warn_once(inode(stat), f"{path} is cut short ({error.__cause__}).")
 
@@ -158,7 +158,7 @@ class Follower(FileSource):
         self._check(listing, file)
         with closing(listing.open(file.path, self.settings)) as again:
             if self.start_of(again) != start:
-                raise Moved  # A copy in the making, which was too short to be known.
+                raise Moved  # It is a copy in progress, and was too short to recognise before.
 
     def _account_for_previous(self, listing: Listing, *new: File) -> Iterator[Piece]:
         """Find a feed's latest file under another name, or report that it is gone."""
@@ -179,7 +179,7 @@ class Follower(FileSource):
             )
 
     def _check(self, listing: Listing, *new: File) -> None:
-        """Raises Moved unless all that was concluded from a listing still holds."""
+        """Raises Moved if the feed has changed since it was listed, or the run is stopping."""
         if listing.live in self._files.due or not self.going():
             raise Moved
         listing.check(may_grow=[*self._files.files, *new])
@@ -190,7 +190,7 @@ class Follower(FileSource):
         return next((p for p in positions if paths.feed_of(p.name) == feed), None)
 
     def _number_of(self, start: Position | None) -> int | None:
-        """A file's place in the ledger, which it has once it has given a row."""
+        """A file's number in the ledger; None until a row of it has been read."""
         return start.number if start and start.number in self.ledger.positions else None
 
     def _warn_once(self, subject: object, problem: str) -> None:

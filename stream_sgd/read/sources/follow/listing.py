@@ -1,4 +1,4 @@
-"""A feed's files as they stood at one moment, and whether they still stand so."""
+"""A listing of a feed's files at one moment, and a check that it is still true."""
 
 import os
 import time
@@ -12,7 +12,7 @@ from stream_sgd.read.settings import SourceSettings
 from stream_sgd.read.sources import paths
 from stream_sgd.read.sources.streams import File
 
-WRITING_SECONDS = 5.0  # What writes a file in one go has finished, if it is quiet for so long.
+WRITING_SECONDS = 5.0  # A file that changed this recently may still be being written.
 
 Inode = tuple[int, int]
 Signature = tuple[int, int, int, int]
@@ -66,7 +66,7 @@ class Listing:
         return bool(has_original) and self._is_fresh(path)
 
     def check(self, may_grow: list[File]) -> None:
-        """Raises Moved if a name has changed hands, or a rotated file has grown, as a copy does."""
+        """Raises Moved if a name now means another file, or a rotated copy has grown."""
         growing = {inode(file.stat()) for file in may_grow}
 
         def shape(listing: Listing) -> dict[Path, tuple[int, ...]]:

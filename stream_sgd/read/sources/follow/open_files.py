@@ -15,7 +15,7 @@ from stream_sgd.read.sources.positions import Position
 from stream_sgd.read.sources.source import Piece
 from stream_sgd.read.sources.streams import File, Rewritten
 
-IDLE_POLL = 0.1  # Seconds between looks at a quiet feed.
+IDLE_POLL = 0.1  # Seconds between polls of a quiet feed.
 MOST_OPEN = 16
 MOST_FORGOTTEN = 1_000  # Files that are remembered as unchanged, though no longer listed.
 LAST_LINE_SECONDS = 5.0  # How long a rotated file's writer gets to finish its line.
@@ -69,14 +69,14 @@ class OpenFiles:
         watched = (opened.framer.position.number for opened in self._open.values())
         return position.number in {*watched, *self._unchanged.values(), *self._gone}
 
-    def pass_over(self, file: Signature, number: int | None) -> None:
+    def set_unchanged(self, file: Signature, number: int | None) -> None:
         self._unchanged[file] = number
 
     def give_up(self, position: Position) -> None:
         self._gone.add(position.number)
 
     def changed(self, listed: list[Path]) -> list[Path]:
-        """Those of the source's files that may hold rows that no open file gives."""
+        """The listed files that are not open, and are new or have changed."""
         changed, present = [], set()
         for path in listed:
             self.newest = path.absolute()
@@ -107,7 +107,7 @@ class OpenFiles:
                 opened.is_leaving, opened.active = True, time.monotonic()
 
     def finish(self, live: Path) -> Iterator[Piece]:
-        """Read a feed's open files to their ends, with time for half a line, as its next begins."""
+        """Finish a feed's open files before its next one. Waits a while for a half line."""
         deadline = time.monotonic() + LAST_LINE_SECONDS + 2 * IDLE_POLL
         while True:
             yield from self.poll()
@@ -125,7 +125,7 @@ class OpenFiles:
             file.close()
 
     def _drain(self, key: Inode) -> Iterator[Piece]:
-        """An open file's new rows. If it is no longer what it was, it is left to be found anew."""
+        """An open file's new rows. If it was rewritten, close it and list its feed again."""
         opened, source = self._open[key], self._source
         known = source.ledger.positions.get(opened.framer.position.number)
         try:
@@ -150,5 +150,5 @@ class OpenFiles:
         opened = self._open.pop(key)
         stat = opened.file.stat()
         if stat.st_size == opened.file.bytes_read and not opened.framer.has_half_a_line:
-            self.pass_over(signature(stat), opened.framer.position.number)
+            self.set_unchanged(signature(stat), opened.framer.position.number)
         opened.file.close()

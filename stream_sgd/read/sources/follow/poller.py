@@ -1,4 +1,4 @@
-"""Which of a source's feeds need a look, found without spending much of the time on listing."""
+"""Finds the feeds whose files have changed, and limits the time that is spent on listing them."""
 
 import time
 from contextlib import suppress
@@ -8,12 +8,12 @@ from stream_sgd.read.sources import paths
 from stream_sgd.read.sources.files import FileSource
 from stream_sgd.read.sources.follow.open_files import OpenFiles
 
-LISTING_SHARE = 0.002  # Of the time, at most, goes on listing files;
-EAGER_LISTING_SHARE = 0.02  # or this, while their folder keeps changing.
+LISTING_SHARE = 0.002  # The largest share of the time that goes on listing files.
+EAGER_LISTING_SHARE = 0.02  # The same, while their folder keeps changing.
 
 
 class Poller:
-    """Feeds go by their live names."""
+    """Each feed is identified by the path of its live file."""
 
     def __init__(self, source: FileSource, files: OpenFiles) -> None:
         self._source, self._files, self._pattern = source, files, str(source.settings.path)
