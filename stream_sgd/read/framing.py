@@ -50,9 +50,9 @@ _imported = cache(import_module)
 log = logging.getLogger(__name__)
 
 
-def reader_of(layout: Layout) -> ModuleType:
+def reader_of(text_format: Format) -> ModuleType:
     """The module with a text format's `read_head` and `parse`."""
-    return _imported(f"stream_sgd.read.formats.{layout.format.replace('excel', 'csv')}")
+    return _imported(f"stream_sgd.read.formats.{text_format.replace('excel', 'csv')}")
 
 
 class Framer:
@@ -83,7 +83,7 @@ class Framer:
         is_whole = final and len(starts) <= HEAD_LINES + 1 and len(self._buffer) < LARGEST_HEAD
         head = self._buffer if is_whole else self._buffer[: starts[: HEAD_LINES + 1][-1]]
         self._check_text(head)
-        reader = reader_of(shell := Layout(self._format(head), ()))
+        reader = reader_of(text_format := self._format(head))
         found = reader.read_head(head, final, self._inference) if head.strip() else None
         if found is None:
             if len(self._buffer) >= LARGEST_HEAD or len(starts) > HEAD_LINES:
@@ -92,7 +92,7 @@ class Framer:
                     f"{LARGEST_HEAD >> 20} MB. A line may have {LONGEST_RECORD >> 20} MB at most."
                 )
             return False
-        layout = self._inference.choose_columns(replace(found.layout, format=shell.format))
+        layout = self._inference.choose_columns(replace(found.layout, format=text_format))
         start, length = found.first_row
         scanned = scanner.scan(head[start:], layout.framing, is_whole)
         rows = scanned._replace(table=scanned.table[:HEAD_ROWS])
@@ -212,7 +212,7 @@ class Framer:
     def _piece_since(
         self, start: Position, data: bytes, scanned: Records | None, provisional: bool
     ) -> Piece:
-        parse = partial(reader_of(self.input.layout).parse, data, scanned)
+        parse = partial(reader_of(self.input.layout.format).parse, data, scanned)
         if isinstance(self.stream, Pipe) or not self.position.has_a_row:
             return Piece(self.input, parse, start.line, provisional=provisional)
         self.position = replace(self.position, modified=self.stream.stat().st_mtime)

@@ -72,11 +72,8 @@ class Parser:
 
     def _with_kinds(self, piece: Piece, parsed: Parsed) -> Parsed:
         """Give a kind to each column whose first value is here, and if so parse the piece again."""
-        opened = piece.input
-        if opened is not self._checked:
-            self._checked = opened
+        if (opened := piece.input) is not self._checked:
             self._take_known_kinds(opened)
-            self._known |= {k: c for k, c in opened.layout.by_key.items() if c.kind}
         if parsed.layout is not opened.layout:
             parsed = self.parse(piece)
         firsts = parsed.converted.untyped
@@ -94,12 +91,15 @@ class Parser:
                 style = layout.style._asdict() if known.kind == "numeric" else {}
                 differing[name] = known._replace(**style)
         if differing:
-            opened.layout = layout.with_columns(differing)
+            opened.layout = replace(layout, columns={**layout.columns, **differing})
+        self._known |= {key: c for key, c in opened.layout.by_key.items() if c.kind}
+        self._checked = opened
 
     def _with_first_values(
         self, opened: Input, raw: Raw, firsts: dict[str, tuple[int, str]]
     ) -> Layout:
-        layout, inference, style, columns = opened.layout, opened.inference, opened.layout.style, {}
+        layout, inference = opened.layout, opened.inference
+        columns, style = dict(layout.columns), layout.style
         for name, (_, value) in firsts.items():
             if column := layout.columns.get(name) or inference.choose(name):
                 cells, is_text = Counter([value]), name in raw.textual
@@ -110,5 +110,4 @@ class Parser:
         names = tuple(dict.fromkeys([*layout.names, *firsts]))
         if len(names) > MOST_COLUMNS:
             raise LimitError(f"{inference.file} has over {MOST_COLUMNS:,} keys, which is the most.")
-        types = {**raw.types, **layout.types}
-        return replace(layout, names=names, types=types).with_columns(columns)
+        return replace(layout, names=names, columns=columns, types={**raw.types, **layout.types})

@@ -1,7 +1,7 @@
 """An input's layout: how its records are framed, and how each column is read."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -70,10 +70,6 @@ class Layout:
         members = {name: [name] for name in apart if name not in grouped}
         members |= {name: list(group.spellings) for name, group in self.groups.items()}
         return {key: np.array([place[name] for name in names]) for key, names in members.items()}
-
-    def with_columns(self, columns: Mapping[str, Column]) -> "Layout":
-        names = tuple(dict.fromkeys([*self.names, *columns]))
-        return replace(self, names=names, columns={**self.columns, **columns})
 
     def describe(self) -> str:
         """One line for a person to check."""
