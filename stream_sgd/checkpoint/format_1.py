@@ -75,7 +75,7 @@ def _layout(layout: Tree, na_values: list[str]) -> Tree:
             **{"name": name, "role": role, "kind": kind, "unit": unit, "numbered": numbered},
             **({"day_first": day_first} if kind == "datetime" else {}),
             **(style if kind == "numeric" else {}),
-            "missing": missing + na_values,
+            "missing": missing + na_values * (role != "id"),
         }
     framing = _named("delimiter quoting width widest", layout["framing"])
     return layout | {"columns": columns, "style": style, "framing": framing}

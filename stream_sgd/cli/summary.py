@@ -45,9 +45,8 @@ def print_inspection(state: State) -> None:
 
 def _console(to_stderr: bool) -> Console:
     file = sys.stderr if to_stderr else sys.stdout
-    return Console(
-        file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 120
-    )
+    width = None if file.isatty() else 120
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=width)
 
 
 def _print_results(console: Console, state: State, summary: dict[str, Any], most: int) -> None:
@@ -138,9 +137,8 @@ def _coefficients(state: State, most: int) -> Table:
     for name, values, effects in zip(top.names, top.values, top.effects, strict=True):
         vector = int(np.abs(effects).argmax())
         effect, own = effects[vector], [_text(labels[vector])] if len(labels) > 1 else []
-        bar = Text(
-            block * round(BAR_WIDTH * abs(effect) / largest), "cyan" if effect > 0 else "magenta"
-        )
+        length = round(BAR_WIDTH * abs(effect) / largest)
+        bar = Text(block * length, "cyan" if effect > 0 else "magenta")
         table.add_row(_text(name), *own, f"{values[vector]:+.5g}", f"{effect:+.3g}", bar)
     if len(labels) <= 1:
         table.add_row("(intercept)", f"{top.intercept[0]:+.5g}", style="dim")

@@ -38,7 +38,7 @@ class Loop:
         self._shown = session.state.layout and session.state.layout.describe()
         self._announced: set[object] = set()
 
-    def feed(self, block: Block) -> None:
+    def take(self, block: Block) -> None:
         session = self.session
         if not block.is_labels:
             self.take_layout(block.layout)

@@ -126,7 +126,7 @@ class Run:
         for block in self._blocks():
             self.state.gaps = gaps_before + self.source.gaps
             if block is not None:
-                self.loop.feed(block)
+                self.loop.take(block)
             self.session.save_if_due()
             self._turn()
 

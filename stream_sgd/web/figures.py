@@ -52,10 +52,8 @@ def _learning_curve(state: State) -> dict[str, Any]:
     board = state.scoreboard
     points = np.array([[0] * len(board.point()), *board.curve, board.point()], np.float64)
     rows, now, baseline = points[:, 0], points[:, 1:5], points[:, 5:]
-    earlier = np.maximum(
-        np.searchsorted(rows, rows - max(board.window, board.stride), "right") - 1, 0
-    )
-    before = now[earlier]
+    earlier = np.searchsorted(rows, rows - max(board.window, board.stride), "right") - 1
+    before = now[np.maximum(earlier, 0)]
     with np.errstate(all="ignore"):
         if state.model.task == "regression":
             weight, mean, deviance, error = now.T
@@ -114,7 +112,7 @@ def _ranking(state: State, sums: ClassAccumulator) -> list[dict[str, Any]]:
     labels, positive = state.model.labels, state.model.positive_label
     common = np.argsort(-sums.support, kind="stable")[:MOST_CLASSES].tolist()
     chances = 1 - 1 / (1 + odds_of_bins())
-    groups, curves = (chances * CALIBRATION_BINS).astype(np.intp), []
+    bins, curves = (chances * CALIBRATION_BINS).astype(np.intp), []
     for number in common if positive is None else [labels.index(positive)]:
         if number >= len(sums.odds) or (auc := sums.roc_auc(number)) is None:
             continue
@@ -122,21 +120,14 @@ def _ranking(state: State, sums: ClassAccumulator) -> list[dict[str, Any]]:
         alarms, hits = (
             np.append(0, np.cumsum(counts[::-1])) / counts.sum() for counts in (others, own)
         )
-        kept = np.unique(
-            np.minimum(np.searchsorted(alarms + hits, np.linspace(0, 2, CURVE_POINTS)), BINS)
-        )
-        rows = np.bincount(groups, own + others)
+        along = np.searchsorted(alarms + hits, np.linspace(0, 2, CURVE_POINTS))
+        kept = np.unique(np.minimum(along, BINS))
+        rows = np.bincount(bins, own + others)
         with np.errstate(all="ignore"):
-            said, happened = (
-                np.bincount(groups, part) / rows for part in (chances * (own + others), own)
-            )
-        series = {
-            "alarms": alarms[kept],
-            "hits": hits[kept],
-            "said": said,
-            "happened": happened,
-            "rows": rows,
-        }
+            said = np.bincount(bins, chances * (own + others)) / rows
+            happened = np.bincount(bins, own) / rows
+        series = {"alarms": alarms[kept], "hits": hits[kept]}
+        series |= {"said": said, "happened": happened, "rows": rows}
         curves.append(
             {"label": str(labels[number]), "auc": auc} | {k: _list(v) for k, v in series.items()}
         )

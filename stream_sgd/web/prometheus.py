@@ -38,18 +38,14 @@ class RunCollector(Collector):
         yield scores
 
         drifts = self._subject.state.scoreboard.drift.count
-        yield CounterMetricFamily(
-            "stream_sgd_drifts", "Times that the loss rose well above its usual.", drifts
-        )
-        yield CounterMetricFamily(
-            "stream_sgd_gaps", "Followed files that were lost.", summary["gaps"]
-        )
-        yield CounterMetricFamily(
-            "stream_sgd_given_up_rows", "Rows whose labels never came.", counts.get("given_up", 0)
-        )
-        yield GaugeMetricFamily(
-            "stream_sgd_waiting_rows", "Rows that wait for labels.", counts.get("waiting", 0)
-        )
+        for name, meaning, count in [
+            ("drifts", "Times that the loss rose well above its usual.", drifts),
+            ("gaps", "Followed files that were lost.", summary["gaps"]),
+            ("given_up_rows", "Rows whose labels never came.", counts.get("given_up", 0)),
+        ]:
+            yield CounterMetricFamily(f"stream_sgd_{name}", meaning, count)
+        waiting = counts.get("waiting", 0)
+        yield GaugeMetricFamily("stream_sgd_waiting_rows", "Rows that wait for labels.", waiting)
         for key, (name, meaning) in PULSE.items():
             if key in pulse:
                 yield GaugeMetricFamily(f"stream_sgd_{name}", meaning, pulse[key])

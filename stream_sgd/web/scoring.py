@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from stream_sgd.data.column import Column
 from stream_sgd.data.numbers import Style
+from stream_sgd.data.values import MISSING_WORDS
 from stream_sgd.model.base import Model
 from stream_sgd.model.metrics.accumulators import Scored
 from stream_sgd.pipeline.output.predictions import PROBABILITY_PREFIX, answers, probability_columns
@@ -24,7 +26,7 @@ def score(model: Model, objects: list[Any]) -> list[dict[str, Any]]:
     if model.sparse:  # Any key may be a feature, so there is no table to make.
         scored = Scored.join([_score_dict(model, row, x) for row, x in enumerate(objects)])
     else:
-        columns = {column.name: column._replace(**Style()._asdict()) for column in model.columns}
+        columns = {column.name: _as_in_json(column) for column in model.columns}
         layout = Layout("jsonl", tuple(columns), columns)
         rows = convert(jsonl.parse_objects(objects, layout, only_known=True), layout, Roles())
         if rows.problems:
@@ -32,10 +34,16 @@ def score(model: Model, objects: list[Any]) -> list[dict[str, Any]]:
         scored = model.process(rows.batch)
     classes = probability_columns(model)
     found = {name: cells.to_pylist() for name, cells in answers(model, scored, classes).items()}
-    if classes:
-        chances = zip(*(found.pop(PROBABILITY_PREFIX + label) for label in classes), strict=True)
-        found["probabilities"] = [dict(zip(classes, row, strict=True)) for row in chances]
+    if model.task == "classification" and model.has_probabilities:
+        chances = zip(objects, *(found.pop(PROBABILITY_PREFIX + c) for c in classes), strict=True)
+        found["probabilities"] = [dict(zip(classes, row[1:], strict=True)) for row in chances]
     return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
+
+
+def _as_in_json(column: Column) -> Column:
+    """One that was learnt in Python has no spellings of a missing value yet."""
+    missing = column.missing or MISSING_WORDS * (column.kind != "numeric")
+    return column._replace(missing=missing, **Style()._asdict())
 
 
 def _score_dict(model: Model, row: int, x: Any) -> Scored:

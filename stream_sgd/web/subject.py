@@ -44,7 +44,7 @@ class LiveRun:
         return self._run.has_ended or time.monotonic() - self._run.last_turn_at < STUCK_SECONDS
 
     def pulse(self) -> dict[str, float] | None:
-        """How the feed is doing. With no row or checkpoint yet, their age is the command's."""
+        """How the source is doing. With no row or checkpoint yet, their age is the command's."""
         run, now = self._run, time.monotonic()
         return {
             "seconds": now - self._began,

@@ -19,8 +19,10 @@ import pytest
 import yaml
 from playwright.sync_api import expect, sync_playwright
 
+import stream_sgd
 from stream_sgd.web import server
 from stream_sgd.web.figures import figures
+from stream_sgd.web.scoring import score
 from stream_sgd.web.subject import SavedModel
 from tests.support import LOANS, ROOT, append, class_stream, csv_lines, linear_stream, wait_until
 
@@ -261,3 +263,9 @@ def test_compose_accepts_the_file_and_publishes_only_on_loopback():
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {
         "127.0.0.1"
     }
+
+
+def test_a_model_from_python_reads_missing_values_over_http_as_predict_does(project):
+    model, frame = stream_sgd.SGDRegressor(), linear_stream(300)
+    model.learn_many(frame[["x"]].assign(job=["a", None, "b"] * 100), frame.y)
+    assert score(model, [{"x": 1, "job": "n/a"}]) == [{"prediction": model.predict_one({"x": 1})}]

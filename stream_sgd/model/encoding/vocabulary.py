@@ -113,7 +113,7 @@ class Vocabulary:
     def find(
         self, cells: Cells, numbers: Floats, learnt: Flags, offsets: Integers, sparse: Floats
     ) -> Floats:
-        """Fill in `offsets` and `sparse` from `offsets[0]` on. Returns it, or a wider copy."""
+        """Fill in `offsets` and `sparse` from `offsets[0]` on. Returns `sparse`, perhaps wider."""
         row = 0
         while True:
             arguments = self.table, self.plan, cells, numbers, learnt, row, self._longest_name

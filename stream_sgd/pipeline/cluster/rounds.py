@@ -66,9 +66,8 @@ def _check_settings(pipeline: Pipeline) -> None:
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
     with ExitStack() as stack:
-        stack.enter_context(
-            dask.config.set({"distributed.comm.timeouts.connect": f"{CONNECT_SECONDS}s"})
-        )
+        timeout = {"distributed.comm.timeouts.connect": f"{CONNECT_SECONDS}s"}
+        stack.enter_context(dask.config.set(timeout))
         if address == "local":
             cluster = LocalCluster(
                 n_workers=usable_cores(),
@@ -81,15 +80,13 @@ def _connected(address: str) -> Iterator[Any]:
             )
             address = stack.enter_context(cluster).scheduler_address
         try:
-            client = stack.enter_context(
-                Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-            )
+            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"No Dask scheduler answers at {quoted(address)}. "
                 "Check the address, or use --cluster local."
             ) from error
-        yield client
+        yield stack.enter_context(client)
 
 
 def _check_workers(client: Any, paths: list[Path]) -> None:
@@ -110,9 +107,8 @@ def _check_workers(client: Any, paths: list[Path]) -> None:
         for name in ours:
             if theirs[name] != ours[name]:
                 raise UsageError(
-                    f"The worker {address} has {name} {theirs[name]}, "
-                    f"and this process {ours[name]}. "
-                    "Install the same versions everywhere."
+                    f"The worker {address} has {name} {theirs[name]}, and this process "
+                    f"{ours[name]}. Install the same versions everywhere."
                 )
         for name, size, their_size in zip(names, sizes, seen, strict=True):
             if their_size is None or their_size < (size or 0):
@@ -174,9 +170,8 @@ def _merge(loop: Loop, source: FileSource, shards: list[Shard], outcomes: list[O
             with closing(File(segment.path, source.settings)) as file:
                 is_cut = file.is_plain and not file.is_parquet
                 lines = covered.end.line - segment.start.line
-                ends[before.number] = (
-                    advanced(before, file, covered.end.offset, lines) if is_cut else covered.end
-                )
+                end = advanced(before, file, covered.end.offset, lines) if is_cut else covered.end
+            ends[before.number] = end
     loop.session.reject(bad)
     if outcomes[-1].has_fault:
         raise StreamSGDError(

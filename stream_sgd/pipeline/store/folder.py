@@ -107,12 +107,8 @@ class Folder:
 
     def move_aside(self) -> None:
         """Make way for a fresh run, and delete nothing."""
-        contents = [
-            *self.made_by_old_run(),
-            self.rejects,
-            self.coefficients,
-            self.path / archive.FOLDER,
-        ]
+        own = self.rejects, self.coefficients, self.path / archive.FOLDER
+        contents = [*self.made_by_old_run(), *own]
         if not (present := [path for path in dict.fromkeys(contents) if path.exists()]):
             return
         stamp = time.strftime("%Y-%m-%dT%H-%M-%S")

@@ -160,7 +160,7 @@ class Session(ExitStack):
             earlier = self.folder.read(name)
         except StreamSGDError:
             return saved  # The reader will reject what was added to that line.
-        log.info("The last line had no line end, so it is read again.")
+        log.info(f"The last line of {pipeline.source.path} had no line end, so it is read again.")
         self.is_unsaved = True
         return earlier
 
@@ -182,12 +182,8 @@ class Session(ExitStack):
 
     def _check_predictions_path(self) -> None:
         """Before `--fresh` moves anything: would the predictions overwrite a stranger's file?"""
-        path = self.pipeline.output.predictions
-        if (
-            path
-            and not is_pipe(path)
-            and Path(path).resolve() not in map(Path.resolve, self.folder.made_by_old_run())
-        ):
+        path, ours = self.pipeline.output.predictions, self.folder.made_by_old_run()
+        if path and not is_pipe(path) and Path(path).resolve() not in map(Path.resolve, ours):
             OutputFile(Path(path), b"", None, restart=True)
 
     def _plan_predictions(self, path: str, layout: Layout | None) -> None:
