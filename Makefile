@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-bounds lint bench quality tune soak
+.PHONY: run test test-bounds lint bench quality scenarios tune soak
 
 run: .venv/.has-main
 	$(BIN)/stream-sgd run pipelines/bankloan.yaml
@@ -25,9 +25,14 @@ bench: .venv/.has-bench
 	$(BIN)/python -m benchmarks.speed $(ONLY)
 	$(BIN)/python -m benchmarks.service $(ONLY)
 
-# STREAMS is a folder of CSV files with a column `target`. By default: those that packages ship.
+# STREAMS is a folder of CSV files with a column `target`, to use beside those that packages ship.
+STREAMS ?= $(wildcard $(STREAM_SGD_TEST_DATA:%=%/streams))
 quality: .venv/.has-bench
+	$(BIN)/python -m benchmarks.steady $(STREAMS)
 	$(BIN)/python -m benchmarks.quality $(STREAMS)
+
+scenarios: .venv/.has-bench
+	$(BIN)/python -m benchmarks.scenarios $(STREAMS)
 
 tune: .venv/.has-bench
 	$(BIN)/python -m benchmarks.tune $(STREAMS)

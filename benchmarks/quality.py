@@ -149,11 +149,7 @@ def report(title, paths):
 
 
 def main():
-    if sys.argv[1:]:
-        groups = {"stream": sorted(Path(sys.argv[1]).glob("*.csv*"))}
-    else:
-        groups = streams.write_shipped(DATA / "streams")
-    for title, paths in groups.items():
+    for title, paths in streams.groups(sys.argv[1:]).items():
         report(title, paths)
 
 

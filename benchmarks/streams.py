@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.harness import DATA
+
 # From Rdatasets: the package, the table, the target, and columns that would give the target away.
 TUNED_ON = [
     ("modeldata", "credit_data", "Status", []),
@@ -57,3 +59,9 @@ def task_of(path: Path) -> str:
 def loss_of(metrics: dict) -> float:
     """The mean squared error, or the log loss, in a summary's metrics."""
     return metrics["rmse"] ** 2 if "rmse" in metrics else metrics["log_loss"]
+
+
+def groups(folders: list[str]) -> dict[str, list[Path]]:
+    """The shipped streams, and those in some folders of CSV files with a column `target`."""
+    found = write_shipped(DATA / "streams")
+    return found | {Path(folder).name: sorted(Path(folder).glob("*.csv*")) for folder in folders}

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
+from sklearn.datasets import load_iris
 
 import stream_sgd
 from stream_sgd.checkpoint import archive
@@ -34,6 +35,11 @@ def linear_stream(rows=5_000, seed=0):
 def class_stream(rows=5_000, seed=0):
     frame = linear_stream(rows, seed)
     return frame.assign(y=np.where(frame.x > 0, "a", "b"))
+
+
+def iris():
+    table = load_iris(as_frame=True)
+    return table.data.assign(y=table.target_names[table.target])
 
 
 def stream_for(task, rows=5_000):
@@ -108,6 +114,7 @@ class Project(ExitStack):
         if data is not None and not isinstance(data, Path):
             self.write(path.name, data)
         keys["source"] = {"path": str(path), **keys.get("source", {})}
+        keys.setdefault("order", "any")  # Or a followed feed would differ from its file.
         keys.setdefault("output", {"predictions": f"runs/{name}/predictions.csv"})
         text = yaml.safe_dump({"task": task, "target": "y", **keys}, allow_unicode=True)
         return Pipeline(self, self.write(f"{name}.yaml", text), path)
@@ -177,6 +184,10 @@ class Pipeline:
 
     @property
     def model(self):
+        return stream_sgd.load(self.path, live=True)
+
+    @property
+    def steady(self):
         return stream_sgd.load(self.path)
 
     @property
@@ -193,9 +204,10 @@ class Pipeline:
             return list(csv.DictReader(file))
 
     def bits(self):
-        """The model and the metrics."""
+        """Both models and the metrics."""
         saved = archive.read_model(self.run_dir)
-        return learnt_bits(self.model) | flatten(saved["scoreboard"], "metrics/")
+        steady = {"steady": saved["model"].get("fit")}
+        return learnt_bits(self.model) | flatten({"metrics": saved["scoreboard"], **steady})
 
     def outcome(self):
         """The model, the metrics, the counts and the predictions."""

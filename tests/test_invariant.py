@@ -114,11 +114,13 @@ def test_every_road_gives_the_same_bits(project, block_bytes, seed):
 
     by_dict, by_frame, step = by_row.clone(), by_row.clone(), rng.choice([7, 100, 1_000])
     predictions = pd.Series(learn_rows(by_dict, shuffled))
-    assert predictions.fillna("").tolist() == whole.predictions.prediction.fillna("").tolist()
+    is_labelled = frame.y.notna() & frame.y.notna().cumsum().gt(1)  # The others get the blend.
+    assert predictions[is_labelled].tolist() == whole.predictions.prediction[is_labelled].tolist()
     for start in range(0, len(frame), step):
         part = frame[start : start + step]
         by_frame.learn_many(part.drop(columns="y"), part.y)
     assert by_dict.weights == by_frame.weights == by_row.weights
+    assert by_dict.steady().weights == by_frame.steady().weights == whole.steady.weights
 
 
 @pytest.mark.parametrize("seed", range(36))

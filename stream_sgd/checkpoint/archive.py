@@ -21,6 +21,7 @@ from stream_sgd.errors import StreamSGDError, UsageError, writing
 FORMAT = 2
 DOCUMENT = "checkpoint.json"
 FOLDER = "checkpoints"
+PERMISSIONS = 0o640  # It holds a sample of the input.
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +31,13 @@ class DamagedError(StreamSGDError):
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """Open a file that appears under `path` whole, or not at all, even if the power fails."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
-            with partial.open("wb") as file:
+            partial.unlink(missing_ok=True)
+            with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -56,7 +58,7 @@ def sync_folder(folder: Path) -> None:
 def write(path: Path, tree: Tree) -> None:
     arrays: dict[str, np.ndarray] = {}
     document = {"format": FORMAT, "state": _lift_arrays(tree, "", arrays), "arrays": list(arrays)}
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path, PERMISSIONS) as file, zipfile.ZipFile(file, "w") as archive:
         text = json.dumps(document, default=_plain)
         archive.writestr(zipfile.ZipInfo(DOCUMENT), text, zipfile.ZIP_DEFLATED, compresslevel=1)
         for name, array in arrays.items():

@@ -1,5 +1,6 @@
 """Format 1 to format 2. Format 1 saved many fields by position, which are spelt out here."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ def from_format_1(tree: Tree) -> Tree:
     model["parameters"] = parameters = model.pop("memory")
     parameters["stats"] = _named(_STATS, parameters.pop("tallies").T)
     parameters["scaler"] = _named(_SCALER, parameters["scaler"])
+    parameters["scaler"]["limit"] = np.zeros_like(parameters["scaler"]["count"])
+    model["answers_live"] = run is None
     if run is None:
         return tree
 
@@ -37,6 +40,8 @@ def from_format_1(tree: Tree) -> Tree:
         board["guesser"] = {"target": board["baseline"]["sums"][["weight", "mean"]]}
     else:
         board["guesser"] = {"counts": board["baseline"]["support"].copy()}
+    board["guesser"]["last"] = last = next(iter(board["recent"]["actual"][-1:].tolist()), None)
+    _widen_guesses(waiting, last, model["task"])
     board["window"], drift = run["window"], board["drift"]
     drift |= {
         "alarms": drift["marks"],
@@ -52,6 +57,20 @@ def from_format_1(tree: Tree) -> Tree:
         "waiting": waiting,
         "layout": layout,
     }
+
+
+def _widen_guesses(waiting: Tree, last_label: float | None, task: str) -> None:
+    """A waiting row's prediction and scores become a blend that is all of one model."""
+    packed, rows, at = waiting["packed"].view(np.float64).tolist(), [], 0
+    for sizes in waiting["sizes"]:
+        middle, end = at + sizes[1] // 8, at + (sizes[1] + sizes[2]) // 8
+        prediction, *scores = packed[middle:end]
+        last = math.nan if last_label is None or math.isnan(prediction) else last_label
+        outputs = [prediction] if task == "regression" else scores
+        guess = [prediction, last, 0.0, 0.0, *(output for output in outputs for _ in range(3))]
+        rows += packed[at:middle] + guess
+        sizes[2], at = 8 * len(guess), end
+    waiting["packed"] = np.array(rows, np.float64).view(np.uint8)
 
 
 def _named(names: str, values: Any) -> Tree:

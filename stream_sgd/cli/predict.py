@@ -1,14 +1,15 @@
 import click
 
-from stream_sgd.cli.terminal import set_option, show_notices
+from stream_sgd.cli.terminal import live_option, set_option, show_notices
 from stream_sgd.pipeline.signals import stop_on_signals
 
 
 @click.command()
 @click.argument("model")
 @click.argument("data", default="-")
+@live_option
 @set_option
-def predict(model: str, data: str, assignments: tuple[str, ...]) -> None:
+def predict(model: str, data: str, live: bool, assignments: tuple[str, ...]) -> None:
     """Write a prediction for each row of DATA, or of stdin. Nothing is learnt.
 
     MODEL is a pipeline file, a run folder or a checkpoint file. Of the keys that --set takes,
@@ -23,4 +24,4 @@ def predict(model: str, data: str, assignments: tuple[str, ...]) -> None:
         from stream_sgd.pipeline.config import load
 
         overrides = dict(map(load.parse_assignment, assignments))
-        predict.predict(predict.open_model(model), data, overrides, stop)
+        predict.predict(predict.open_model(model, live), data, overrides, stop)

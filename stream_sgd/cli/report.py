@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from stream_sgd.cli.terminal import printable, show_notices
+from stream_sgd.cli.terminal import live_option, printable, show_notices
 
 
 @click.command()
@@ -15,7 +15,8 @@ from stream_sgd.cli.terminal import printable, show_notices
     show_default=True,
     help="Where to write the page.",
 )
-def report(model: str, output: Path) -> None:
+@live_option
+def report(model: str, output: Path, live: bool) -> None:
     """Write one HTML page of plots that works offline.
 
     MODEL is a pipeline file, a run folder or a checkpoint file.
@@ -27,5 +28,5 @@ def report(model: str, output: Path) -> None:
     from stream_sgd.web.page import write_report
     from stream_sgd.web.subject import SavedModel
 
-    write_report(SavedModel(model), output)
+    write_report(SavedModel(model, live), output)
     click.echo(printable(f"Wrote {output}."))

@@ -1,9 +1,10 @@
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from stream_sgd.cli.terminal import json_option, print_json, set_option, show_notices
+from stream_sgd.cli.terminal import json_option, live_option, print_json, set_option, show_notices
 from stream_sgd.errors import UsageError
 from stream_sgd.pipeline.signals import stop_on_signals, wait_for
 
@@ -20,6 +21,7 @@ from stream_sgd.pipeline.signals import stop_on_signals, wait_for
 @click.option("--quiet", is_flag=True, help="Show warnings and errors, but no progress or summary.")
 @click.option("--serve", metavar="[HOST:]PORT", help="Serve scores and a live page, until stopped.")
 @click.option("--cluster", metavar="ADDRESS|local", help="Learn on a Dask cluster.")
+@live_option
 def run(
     pipeline: Path,
     source: str | None,
@@ -32,6 +34,7 @@ def run(
     quiet: bool,
     serve: str | None,
     cluster: str | None,
+    live: bool,
 ) -> None:
     """Learn from a pipeline's source, going on from the last checkpoint.
 
@@ -42,11 +45,14 @@ def run(
     show_notices(quiet)
     with stop_on_signals() as stop:
         from stream_sgd.pipeline.config import load
+        from stream_sgd.read.sources.streams import is_pipe
 
         overrides = dict(map(load.parse_assignment, assignments))
         settings = load.load_pipeline(
             pipeline, overrides | load.flag_overrides(source, follow, run_dir)
         )
+        if serve and not settings.order and is_pipe(settings.source.path or ""):
+            settings = replace(settings, order="time")
         takes_stdout = settings.output.predictions == "-"
         if as_json and takes_stdout:
             raise UsageError("--json and the predictions both want stdout. Send them to a file.")
@@ -54,11 +60,12 @@ def run(
         from stream_sgd.cli.progress import show_progress
         from stream_sgd.pipeline.run import Run
 
-        with Run(settings, fresh, as_new, stop) as running, ExitStack() as server:
+        with Run(settings, fresh, as_new, stop, live) as running, ExitStack() as server:
             if serve:
                 from stream_sgd.web.server import serving
                 from stream_sgd.web.subject import LiveRun
 
+                running.session.refitter.serve()
                 server.enter_context(serving(LiveRun(running), serve))
             with show_progress(running, quiet):
                 summary = running.to_the_end(cluster)

@@ -13,7 +13,8 @@ from rich.text import Text
 from stream_sgd.checkpoint import archive
 from stream_sgd.cli.terminal import printable
 from stream_sgd.pipeline.run import Run
-from stream_sgd.pipeline.store.state import METRIC_NAMES, State
+from stream_sgd.pipeline.scores import METRIC_NAMES, score_titles, why_they_differ
+from stream_sgd.pipeline.store.state import State
 from stream_sgd.read.sources.positions import Ledger
 
 STRONGEST, INSPECTED, MOST_CLASSES, MOST_FILES = 8, 50, 10, 5
@@ -51,10 +52,14 @@ def _console(to_stderr: bool) -> Console:
 
 def _print_results(console: Console, state: State, summary: dict[str, Any], most: int) -> None:
     console.print(_rows_line(summary), style="bold")
-    tables = [_metrics(state, summary)]
+    console.print()
+    console.print(_metrics(state, summary))
+    if reason := why_they_differ(summary):
+        console.print(reason, soft_wrap=True)
+    tables = [_coefficients(state, most)]
     if "per_class" in summary["metrics"] and (state.training or len(state.model.labels) > 2):
-        tables.append(_classes(summary))
-    for table in [*tables, _coefficients(state, most)]:
+        tables.insert(0, _classes(state, summary))
+    for table in tables:
         console.print()
         console.print(table)
     console.print()
@@ -93,14 +98,8 @@ def _figure(value: float | None) -> str:
 
 
 def _metrics(state: State, summary: dict[str, Any]) -> Table:
-    titles = {
-        "holdout": "holdout",
-        "metrics": "first epoch" if state.training else "all rows",
-        "recent": f"last {state.scoreboard.window:,}",
-        "baseline": "baseline",
-    }
-    shown = [key for key in titles if key in summary]
-    table = _table("", *(titles[key] for key in shown))
+    shown = score_titles(state, summary)
+    table = _table("", *shown.values())
     table.columns[1].style = "bold"
     for key, name in METRIC_NAMES.items():
         if key in summary["metrics"]:
@@ -108,16 +107,21 @@ def _metrics(state: State, summary: dict[str, Any]) -> Table:
     return table
 
 
-def _classes(summary: dict[str, Any]) -> Table:
+def _classes(state: State, summary: dict[str, Any]) -> Table:
     """The classification report, and beside it the confusion matrix."""
-    scores = summary.get("holdout") or summary["metrics"]
+    part, title = next(iter(score_titles(state, summary).items()))
+    scores = summary[part]
     per_class, confusion = scores["per_class"], scores["confusion"]
     labels = sorted(per_class, key=lambda label: -per_class[label]["support"])[:MOST_CLASSES]
     labels = [label for label in per_class if label in labels]
     guesses = labels if sum(len(label) + 6 for label in labels) < 50 else []
-    title = "holdout class" if "holdout" in summary else "class"
     table = _table(
-        title, "precision", "recall", "F1", "support", *(f"as {label}" for label in guesses)
+        f"class, {title}",
+        "precision",
+        "recall",
+        "F1",
+        "support",
+        *(f"as {label}" for label in guesses),
     )
     for label in labels:
         *rates, support = per_class[label].values()
@@ -127,7 +131,8 @@ def _classes(summary: dict[str, Any]) -> Table:
 
 
 def _coefficients(state: State, most: int) -> Table:
-    top, labels = state.model.coefficients(most), state.model.vector_labels
+    top = state.model.coefficients(most)
+    labels = top.labels
     toward = f", toward {labels[0]}" if len(labels) == 1 else ""
     table = _table(
         f"strongest features{toward}", *["class"] * (len(labels) > 1), "coefficient", "effect", ""

@@ -19,6 +19,9 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="Override a key of the pipeline, as in model.penalty=l2. The value is YAML.",
 )
+live_option = click.option(
+    "--live", is_flag=True, help="Answer by the live model, not the steady one."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 

@@ -1,307 +1,198 @@
-"""What the regressor and the classifier share: their state, and taking a batch through it."""
+"""Two models of one linear form, live and steady, and which of them answers."""
 
-import math
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
-from functools import partial
-from pathlib import Path
-from typing import Any, ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from stream_sgd.checkpoint import archive
 from stream_sgd.checkpoint.parts import Tree
 from stream_sgd.data.batch import Batch
-from stream_sgd.data.column import Column
-from stream_sgd.data.feature_settings import FeatureSettings, to_feature_settings
-from stream_sgd.data.values import Task, is_missing, label_key
 from stream_sgd.errors import SettingError, quoted
-from stream_sgd.jit.types import Floats, Integers
-from stream_sgd.model.classes import Classes
-from stream_sgd.model.coefficients import Coefficients, coefficients
-from stream_sgd.model.encoding.encoder import Encoded, Encoder
-from stream_sgd.model.encoding.from_arrow import Prepared
+from stream_sgd.jit.types import Flags
 from stream_sgd.model.inputs.from_dict import DictStepper
-from stream_sgd.model.kernel.arrays import OUTPUT
-from stream_sgd.model.kernel.step import row_steps
-from stream_sgd.model.merge import merge_parameters
+from stream_sgd.model.kernel.arrays import Encoded
+from stream_sgd.model.live import LiveModel
 from stream_sgd.model.metrics.accumulators import Scored
 from stream_sgd.model.parameters import Parameters
-from stream_sgd.model.settings import PROBABILITY_LOSSES, Settings, resolve, warn_of_idle_settings
+from stream_sgd.model.settings import Order
+from stream_sgd.model.steady.choice import Use
+from stream_sgd.model.steady.fits import GROWTH_FOR_ARRIVALS, GROWTH_FOR_READERS, Fit, plan_fit
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Model(Settings):
-    """A linear model learnt by SGD, one row at a time."""
+class Model(LiveModel):
+    """The live model answers until `answer_by` says otherwise."""
 
-    task: ClassVar[Task]
-
-    features: Mapping[str, Any] | FeatureSettings | None = None
-
-    def __post_init__(self) -> None:
-        self.reset()
-        warn_of_idle_settings(self, self.task)
-        if not isinstance(self.warm_start, bool):
-            self._start_from(archive.read_model(Path(self.warm_start))["model"])
-
-    def reset(self) -> None:
-        """Forget all that has been learnt."""
-        self._start_empty()
-        self._declare_classes()
+    order: Order = "any"
 
     def _start_empty(self) -> None:
-        self.holdout_metrics: dict[str, Any] | None = None
-        self._settings = resolve(self, self.task)
-        features = to_feature_settings(self.features)
-        if features.interactions and self.sparse:
-            raise SettingError("sparse", "cannot be used with features.interactions.")
-        self._parameters = Parameters(self._settings, self.task, bool(features.interactions))
-        self._encoder = Encoder(features, self.sparse, self._parameters)
-        self._stepper = DictStepper(self._encoder)
-        self._lock = threading.Lock()  # Even a prediction writes in the kernel's `row`.
-        self._declared = self._declared_classes()
-        self._classes = self._declared.reopened()
-
-    def _declare_classes(self) -> None:
-        self.add_classes(self._declared.labels)
-        self._classes.closed = self._declared.closed
+        super()._start_empty()
+        if self.order not in ("any", "time"):
+            raise SettingError("order", f"is any or time, not {quoted(self.order)}.")
+        self.answers_live = True
+        self.refits_itself = True  # If not, whoever feeds it calls `fit_steady` now and then.
+        self._fit: Fit | None = None  # For readers. No later row depends on it.
+        self._fit_for_arrivals: Fit | None = None
+        self._trained_rows = -1
+        self._steady_stepper: DictStepper | None = None
 
     @property
-    def labels(self) -> list[Any]:
-        """A classifier's classes, in the order that they came."""
-        return list(self._classes.labels)
+    def has_two_models(self) -> bool:
+        """A classic schedule has one, under both names."""
+        return self._parameters.sample.is_on
 
-    @property
-    def vector_labels(self) -> list[Any]:
-        """The class that each vector of coefficients points toward; none for a regression."""
-        return self.labels if len(self._classes) != 2 else [self.positive_label]
+    def answer_by(self, live: bool) -> None:
+        self.answers_live = live or not self.has_two_models
 
-    @property
-    def positive_label(self) -> Any:
-        """Of two classes, the one that the coefficients point toward; else None."""
-        number = self._classes.positive
-        return None if number is None else self._classes.labels[number]
-
-    @property
-    def has_probabilities(self) -> bool:
-        return self._settings["loss"] in PROBABILITY_LOSSES
-
-    @property
-    def rows_learned(self) -> int:
-        return int(self._parameters.record["rows"])
-
-    @property
-    def columns(self) -> list[Column]:
-        """Those that the model uses."""
-        return list(self._encoder.columns.by_key.values())
-
-    @property
-    def weights(self) -> dict[Any, Any]:
-        """The coefficients by name, in the input's own units; for 3 or more classes, by label."""
-        found = self.coefficients()
-        by_name = [
-            dict(zip(found.names, values, strict=True)) for values in found.values.T.tolist()
-        ]
-        return dict(self._by_label(by_name))
-
-    @property
-    def intercept(self) -> Any:
-        """The margin of a row of zeros; for 3 or more classes, by label."""
-        return self._by_label(self.coefficients(most=0).intercept.tolist())
-
-    def coefficients(self, most: int | None = None) -> Coefficients:
-        """The named coefficients, or the `most` with the largest effects, strongest first."""
+    def steady(self) -> Self:
+        """The steady model alone: frozen, and holding no rows."""
+        self.fit_steady()
         with self._lock:
-            return coefficients(self._encoder, -1.0 if self._classes.positive == 0 else 1.0, most)
+            parameters = self._steady_parameters()
+            saved = super().snapshot()
+            saved["parameters"] = parameters.snapshot() | {"sample": None, "is_frozen": True}
+            saved["arguments"] |= {"sample_rows": 0} if self.has_two_models else {}
+            frozen = type(self).__new__(type(self))
+            frozen.__setstate__(saved)
+        return frozen
 
-    def save(self, path: str | Path) -> None:
-        """Write a checkpoint that `load` and the command line can open."""
+    def fit_steady(self) -> Fit:
+        """Fit the steady model to all rows so far. Another thread may go on learning meanwhile."""
         with self._lock:
-            archive.write(Path(path), {"model": self.snapshot()})
-
-    def prepare(self, batch: Batch) -> Prepared:
-        """The part of `process` that another thread may do beforehand."""
-        return self._encoder.prepare(batch)
-
-    def process(self, batch: Batch, learn: bool = True) -> Scored:
-        """Predict each row and then, if it is labelled, learn it."""
+            if self._fit and self.is_fit_current():
+                return self._fit
+            make = self._plan_fit()
+        fit = make()
         with self._lock:
-            actual, new_classes = self._number_classes(batch)
-            targets = np.where((batch.weights > 0) & learn, actual, np.nan)
-            self._stepper.forget()
-            encoded = self._encoder.encode(batch, ~np.isnan(targets))
-            rows, known = len(targets), len(self._classes)
-            self._parameters.check_room(known + len(new_classes))
-            scores = np.full((rows, known + len(new_classes)), np.nan)
-            scored = Scored(actual, batch.weights, np.empty(rows), scores)
-            step, done = partial(self._step_through, encoded, batch.weights, scored), 0
-            for row, label in new_classes:
-                # The row that brings a class is predicted by the model that lacks the class.
-                step(targets, done, row)
-                step(np.full(rows, np.nan), row, done := row + 1)
-                before = scored.predictions[row], scores[row].copy()
-                self._add_class(label)
-                step(targets, row, done)
-                scored.predictions[row], scores[row] = before
-            step(targets, done, rows)
-            return scored
+            self._fit = fit
+        return fit
 
-    def score_one(self, x: Mapping[Any, Any]) -> Scored:
-        """A dict's prediction, as `process` would give it."""
-        with self._lock:
-            prediction = self._stepper.step(x, math.nan, 1.0)
-            scores = self._parameters.row[OUTPUT : OUTPUT + 1, : len(self._classes)].copy()
-        if self.task == "classification" and not self._classes.labels:
-            prediction = math.nan
-        return Scored(np.full(1, np.nan), np.ones(1), np.full(1, prediction), scores)
-
-    def add_classes(self, labels: Iterable[Any]) -> None:
-        """Make classes known before their first rows come."""
-        for label in labels:
-            if self._classes.number(label) is None:
-                self._add_class(label)
-
-    def begin_epoch(self, slower: float = 1.0) -> None:
-        """Start to sum the objective anew, and divide an adaptive rate by `slower`."""
-        self._parameters.begin_objective()
-        self._parameters.record["rate_factor"] /= slower
+    def is_fit_current(self, growth: float = 0.0) -> bool:
+        """Whether the labels have grown by no more than this share since the latest fit."""
+        return self._is_current(self._fit, growth)
 
     @property
-    def objective(self) -> float:
-        """The mean of loss and penalty over the rows learnt since `begin_epoch`."""
-        return float(
-            self._parameters.record["objective"] / max(self._parameters.record["objective_rows"], 1)
-        )
+    def latest_fit(self) -> Fit | None:
+        with self._lock:
+            self._steady_parameters()
+            return self._fit
 
-    @property
-    def current_eta(self) -> float:
-        return float(self._parameters.record["eta0"] * self._parameters.record["rate_factor"])
+    def end_training(self) -> None:
+        """What the epochs have trained is the steady model, unless the sample's is better."""
+        self._trained_rows = self._parameters.sample.rows
+
+    def process_with_steady(
+        self, batch: Batch, is_asked: Flags, rows_wait: bool
+    ) -> tuple[Scored, Scored]:
+        """As `process`; and the rows by a steady model, which is refitted for those that ask.
+
+        That happens at counts of labels that the rows alone fix, so a resumed run does the same.
+        """
+        live, steady, start = [], [], 0
+        use = Use.WAITING_ROWS if rows_wait else Use.UNLABELLED_ROWS
+        with self._lock:
+            is_learnt = ~np.isnan(batch.targets) & (batch.weights > 0)
+            labels = self._parameters.sample.rows + np.cumsum(is_learnt)
+            new = [row for row, _ in self._classes.new_in(batch)]
+            classes = len(self._classes) + np.searchsorted(new, np.arange(len(batch)))
+            while start < len(batch):
+                if is_asked[start] and not self._is_current(
+                    self._fit_for_arrivals, GROWTH_FOR_ARRIVALS
+                ):
+                    self._fit_for_arrivals = self._plan_fit(use)()
+                fit, is_due = self._fit_for_arrivals, is_asked.copy()
+                if fit and self._is_current(fit, GROWTH_FOR_ARRIVALS):
+                    is_due &= (labels >= fit.due_at(GROWTH_FOR_ARRIVALS)) | (classes != fit.classes)
+                stop = start + int(np.append(is_due[start:], True).argmax())
+                scored, encoded = self._process(batch.rows(start, stop), learn=True)
+                live.append(scored)
+                steady.append(
+                    self._predict_encoded(fit, encoded, scored)
+                    if is_asked[start:stop].any()
+                    else scored
+                )
+                start = stop
+        return Scored.join(live), Scored.join(steady)
+
+    def forget_sample(self) -> None:
+        self._parameters.empty_sample(self.sample_rows)
+
+    def for_shard(self) -> Self:
+        """A copy with no sampled rows and no fit, which a shard has no use for."""
+        shard = type(self).__new__(type(self))
+        shard.__setstate__(super().snapshot())
+        shard._parameters.sample.empty_for_shard()
+        return shard
+
+    def begin_shard(self, seed: int) -> None:
+        self._parameters.sample.begin_shard(seed)
 
     def snapshot(self) -> Tree:
-        """All that the model is, as arrays and JSON. The arrays are views, not copies."""
-        return {
-            "task": self.task,
-            "arguments": self.arguments(),
-            "labels": self.labels,
-            "parameters": self._parameters.snapshot(),
-            "encoder": self._encoder.snapshot(),
-        }
-
-    def merge(self, shards: Sequence["Model"]) -> None:
-        """Become the merge of shards that all began as this model. They are used up."""
-        self._stepper.forget()
-        for shard in shards:
-            self.add_classes(shard.labels)
-        tokens = self._encoder.merge([shard._encoder for shard in shards])
-        for shard in shards:
-            shard.add_classes(self.labels)
-            shard._parameters.renumber_classes(self.class_numbers(shard.labels))
-        merge_parameters(self._parameters, [shard._parameters for shard in shards], tokens)
-
-    def class_numbers(self, labels: Iterable[Any]) -> Integers:
-        return np.array([self._classes.number(label) for label in labels], np.int64)
-
-    def arguments(self) -> dict[str, Any]:
-        """The constructor's arguments, in a form that JSON keeps."""
-        arguments = {field.name: getattr(self, field.name) for field in fields(self)}
-        arguments["features"] = asdict(self._encoder.features)
-        if isinstance(self.class_weight, Mapping):
-            arguments["class_weight"] = {str(k): v for k, v in self.class_weight.items()}
-        return arguments
-
-    def __getstate__(self) -> Tree:
-        return self.snapshot()
+        with self._lock:
+            # If another thread makes the fits, one that is out of date depends on timing.
+            fit = self._fit if self.refits_itself or self.is_fit_current() else None
+            fits = {"fit": fit, "fit_for_arrivals": self._fit_for_arrivals}
+            saved = {
+                name: own.snapshot(self._encoder) for name, own in fits.items() if own and own.rows
+            }
+            # A run's `--live` is for that command alone.
+            answers_live = self.answers_live and self.refits_itself
+            return (
+                super().snapshot()
+                | saved
+                | {"answers_live": answers_live, "trained_rows": self._trained_rows}
+            )
 
     def __setstate__(self, saved: Tree) -> None:
-        vars(self).update(saved["arguments"])
-        self._take_over(saved, lambda: self._parameters.restore(saved["parameters"]))
+        super().__setstate__(saved)
+        self.answer_by(live=saved.get("answers_live", True))
+        self._trained_rows = saved.get("trained_rows", -1)
+        sample = saved["parameters"].get("sample")
+        is_same_sample = sample and sample["most_rows"] == self.sample_rows
+        if is_same_sample and "fit" in saved:
+            self._fit = Fit.from_snapshot(saved["fit"], self._encoder)
+        if is_same_sample and "fit_for_arrivals" in saved:
+            self._fit_for_arrivals = Fit.from_snapshot(saved["fit_for_arrivals"], self._encoder)
 
-    def _start_from(self, saved: Tree) -> None:
-        if saved["task"] != self.task:
-            raise SettingError("warm_start", f"is a model for {saved['task']}, not {self.task}.")
-        other = type(self).__new__(type(self))
-        other.__setstate__(saved)
-        ours, theirs = self._encoder.vocabulary, other._encoder.vocabulary
-        if (other.scale, other.sparse, theirs.limit) != (self.scale, self.sparse, ours.limit):
-            raise SettingError(
-                "warm_start", "is a model with another scale, sparse or max_categories. Match them."
-            )
-        self._take_over(saved, lambda: self._parameters.start_from(other._parameters))
-        for name, _, kind, *_ in self.columns:
-            features = self._encoder.features
-            if not features.uses(name) or features.kind_of(name) not in (None, kind):
-                raise SettingError(
-                    "warm_start",
-                    f"is a model that uses {quoted(name)} as {kind}. Match `features`.",
-                )
+    def _plan_fit(self, use: Use = Use.READERS) -> Callable[[], Fit]:
+        return plan_fit(self._encoder, self._classes, self.order, self._is_trained, use)
 
-    def _take_over(self, saved: Tree, take_weights: Callable[[], None]) -> None:
-        """Saved classes keep their numbers, so those that were declared come after them."""
-        self._start_empty()
-        self.add_classes(tuple(c) if isinstance(c, list) else c for c in saved["labels"])
-        self._encoder.restore(saved["encoder"])
-        take_weights()
-        self._declare_classes()
+    @property
+    def _is_trained(self) -> bool:
+        return self._trained_rows == self._parameters.sample.rows
 
-    def _declared_classes(self) -> Classes:
-        return Classes()
-
-    def _weight_of_class(self, label: Any) -> float:
-        weights = self.class_weight if isinstance(self.class_weight, Mapping) else {}
-        return next((w for key, w in weights.items() if label_key(key) == label_key(label)), 1.0)
-
-    def _add_class(self, label: Any) -> int:
-        self._classes.check_room([label])
-        self._parameters.add_class(self._weight_of_class(label))
-        self._stepper.forget()
-        return self._classes.add(label)
-
-    def _new_classes(self, batch: Batch) -> list[tuple[int, Any]]:
-        """The labels that are new, after the rows that bring them. Raises if there is no room."""
-        unknown = [
-            place
-            for place, label in enumerate(batch.labels)
-            if self._classes.number(label) is None and not is_missing(label)
-        ]
-        if not unknown:
-            return []
-        rows = np.flatnonzero(np.isin(batch.targets, unknown) & (batch.weights > 0))
-        firsts: dict[Any, tuple[int, Any]] = {}
-        for row in np.sort(rows[np.unique(batch.targets[rows], return_index=True)[1]]).tolist():
-            label = batch.labels[int(batch.targets[row])]
-            firsts.setdefault(label_key(label), (row, label))
-        self._classes.check_room([label for _, label in firsts.values()])
-        return list(firsts.values())
-
-    def _number_classes(self, batch: Batch) -> tuple[Floats, list[tuple[int, Any]]]:
-        """The targets as the kernel takes them, once the new classes are added in turn."""
-        if not batch.labels:
-            return batch.targets, []
-        new = self._new_classes(batch)
-        coming = {label_key(label): len(self._classes) + n for n, (_, label) in enumerate(new)}
-        numbers = [
-            coming.get(label_key(label), self._classes.number(label)) for label in batch.labels
-        ]
-        places = np.nan_to_num(batch.targets, nan=-1).astype(np.intp)
-        targets = np.array([*numbers, None], np.float64)[places]
-        for row, _ in new:  # Rows of weight 0 may have had the label before it was a class.
-            targets[:row][targets[:row] == targets[row]] = np.nan
-        return targets, new
-
-    def _step_through(
-        self, encoded: Encoded, weights: Floats, out: Scored, targets: Floats, start: int, stop: int
-    ) -> None:
-        rows = slice(start, stop)
-        inputs = encoded.numbers[rows], encoded.offsets[start : stop + 1], encoded.sparse
-        outputs = out.predictions[rows], out.scores[rows]
-        done = row_steps(*self._parameters.arrays, *inputs, targets[rows], weights[rows], *outputs)
-        if done < stop - start:
-            raise self._parameters.divergence()
-        if self.task == "classification" and not self._classes.labels:
-            out.predictions[rows] = np.nan
-
-    def _by_label(self, by_vector: list[Any]) -> Any:
-        return (
-            dict(zip(self.labels, by_vector, strict=True)) if len(by_vector) > 1 else by_vector[0]
+    def _is_current(self, fit: Fit | None, growth: float) -> bool:
+        if fit is None or self._parameters.sample.rows >= fit.due_at(growth):
+            return False
+        return (fit.order, fit.classes, fit.is_trained) == (
+            self.order,
+            len(self._classes),
+            self._is_trained,
         )
+
+    def _steady_parameters(self) -> Parameters:
+        if self.refits_itself and not self.is_fit_current(GROWTH_FOR_READERS):
+            self._fit = self._plan_fit()()
+        fit = self._fit
+        is_usable = fit and fit.classes == len(self._classes)
+        return (fit.for_encoder(self._encoder) if fit and is_usable else None) or self._parameters
+
+    def _answering(self) -> Parameters:
+        return self._parameters if self.answers_live else self._steady_parameters()
+
+    def _answering_stepper(self) -> DictStepper:
+        if (parameters := self._answering()) is self._parameters:
+            return self._stepper
+        if not (self._steady_stepper and self._steady_stepper.parameters is parameters):
+            self._steady_stepper = DictStepper(self._encoder, parameters)
+        return self._steady_stepper
+
+    def _predict_encoded(self, fit: Fit | None, encoded: Encoded, live: Scored) -> Scored:
+        if not (parameters := fit and fit.for_encoder(self._encoder)):
+            return live
+        scored = live._replace(
+            predictions=live.predictions.copy(), scores=np.full_like(live.scores, np.nan)
+        )
+        parameters.step_through(encoded, np.full(len(live.actual), np.nan), scored)
+        return scored

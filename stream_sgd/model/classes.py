@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from stream_sgd.data.values import MOST_CLASSES, label_key, label_order
+import numpy as np
+
+from stream_sgd.data.batch import Batch
+from stream_sgd.data.values import MOST_CLASSES, is_missing, label_key, label_order
 from stream_sgd.errors import LimitError, SettingError, quoted, suggestion
+from stream_sgd.jit.types import Floats
 
 
 class Classes:
@@ -63,6 +67,40 @@ class Classes:
             return None
         named = None if self._positive is None else self.number(self._positive)
         return self.in_order()[-1] if named is None else named
+
+    @property
+    def positive_label(self) -> Any:
+        return None if self.positive is None else self.labels[self.positive]
+
+    def new_in(self, batch: Batch) -> list[tuple[int, Any]]:
+        """The labels that are new, after the rows that bring them. Raises if there is no room."""
+        unknown = [
+            place
+            for place, label in enumerate(batch.labels)
+            if self.number(label) is None and not is_missing(label)
+        ]
+        if not unknown:
+            return []
+        rows = np.flatnonzero(np.isin(batch.targets, unknown) & (batch.weights > 0))
+        firsts: dict[Any, tuple[int, Any]] = {}
+        for row in np.sort(rows[np.unique(batch.targets[rows], return_index=True)[1]]).tolist():
+            label = batch.labels[int(batch.targets[row])]
+            firsts.setdefault(label_key(label), (row, label))
+        self.check_room([label for _, label in firsts.values()])
+        return list(firsts.values())
+
+    def number_targets(self, batch: Batch) -> tuple[Floats, list[tuple[int, Any]]]:
+        """The targets as the kernel takes them, once the new classes are added in turn."""
+        if not batch.labels:
+            return batch.targets, []
+        new = self.new_in(batch)
+        coming = {label_key(label): len(self) + n for n, (_, label) in enumerate(new)}
+        numbers = [coming.get(label_key(label), self.number(label)) for label in batch.labels]
+        places = np.nan_to_num(batch.targets, nan=-1).astype(np.intp)
+        targets = np.array([*numbers, None], np.float64)[places]
+        for row, _ in new:  # Rows of weight 0 may have had the label before it was a class.
+            targets[:row][targets[:row] == targets[row]] = np.nan
+        return targets, new
 
     def hint(self, label: Any) -> str:
         return suggestion(str(label), map(str, self.labels))

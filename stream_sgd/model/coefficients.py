@@ -6,14 +6,17 @@ weight is shared out among a column, the intercept and the column's missing-valu
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from stream_sgd.jit.types import Floats, Integers
+from stream_sgd.model.classes import Classes
 from stream_sgd.model.encoding.encoder import Encoder
 from stream_sgd.model.kernel.arrays import COUNT, INTERCEPT, MEAN, PER_SD, SD, SEEN, SIZE
+from stream_sgd.model.parameters import Parameters
 
 MISSING = "=<missing>"
 
@@ -28,11 +31,15 @@ class Coefficients:
     values: Floats
     effects: Floats
     intercept: Floats
+    labels: list[Any] = field(default_factory=list)  # The class that each vector points toward.
 
 
-def coefficients(encoder: Encoder, sign: float, most: int | None = None) -> Coefficients:
+def coefficients(
+    encoder: Encoder, parameters: Parameters, classes: Classes, most: int | None = None
+) -> Coefficients:
     """All named coefficients, or the `most` with the largest effects, strongest first."""
-    parameters, count = encoder.parameters, encoder.parameters.numbers
+    count, sign = parameters.numbers, -1.0 if classes.positive == 0 else 1.0
+    labels = [classes.positive_label] if len(classes) == 2 else list(classes.labels)
     named = parameters.slots.first_token + encoder.vocabulary.named
     values, scaled = parameters.voted_weights(named) * sign, parameters.record["scale"]
     scaler, stats = parameters.scaler[:, :count], parameters.stats[:named]
@@ -58,7 +65,7 @@ def coefficients(encoder: Encoder, sign: float, most: int | None = None) -> Coef
     if not (count and encoder.features.interactions):
         slots = slots[_strongest(effects[slots], most)]
         names = ["*".join(parts) for parts in _names(encoder, slots)]
-        return Coefficients(names, values[slots], effects[slots], intercept)
+        return Coefficients(names, values[slots], effects[slots], intercept, labels)
 
     terms: Terms = {}
     for j, name in enumerate(column.name for column in encoder.columns.numeric):
@@ -67,7 +74,11 @@ def coefficients(encoder: Encoder, sign: float, most: int | None = None) -> Coef
     found = _multiplied_out(_names(encoder, slots), values[slots], effects[slots], intercept, terms)
     order = _strongest(found.effects, most)
     return Coefficients(
-        [found.names[n] for n in order], found.values[order], found.effects[order], found.intercept
+        [found.names[n] for n in order],
+        found.values[order],
+        found.effects[order],
+        found.intercept,
+        labels,
     )
 
 

@@ -14,8 +14,9 @@ from stream_sgd.data.values import LARGEST_NUMBER, Task, is_missing, to_number, 
 from stream_sgd.model.base import Model
 from stream_sgd.model.classes import Classes
 from stream_sgd.model.encoding.from_arrow import in_column
-from stream_sgd.model.kernel.arrays import OUTPUT
+from stream_sgd.model.kernel.arrays import INTERCEPT, OUTPUT, SEEN
 from stream_sgd.model.metrics.accumulators import Scored
+from stream_sgd.model.metrics.running import Uninformed
 from stream_sgd.model.settings import PROBABILITY_LOSSES, Training
 from stream_sgd.model.training.epochs import fit_in_memory
 
@@ -29,7 +30,7 @@ class Estimator(Model):
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, sample_weight: Any = None) -> None:
         """Learn a pandas frame row by row, to the same bits as `learn_one`."""
         batch = self._read_frame(X, y, w if sample_weight is None else sample_weight)
-        self._new_classes(batch)  # Raises before anything is learnt, if there are too many.
+        self._classes.new_in(batch)  # Raises before anything is learnt, if there are too many.
         for part in _slices(batch):
             self.process(part)
 
@@ -38,13 +39,17 @@ class Estimator(Model):
     ) -> Self:
         """Learn a frame over several epochs. The keywords are a pipeline's `training` keys.
 
-        It starts anew unless `warm_start` is set. With a holdout, `holdout_metrics` has its scores.
+        It starts anew unless `warm_start` is set, and from then on the steady model answers. With a
+        holdout, `holdout_metrics` has its scores.
         """
         if self.warm_start is False:
             self.reset()
         batch = self._read_frame(X, y, w if sample_weight is None else sample_weight)
         self.holdout_metrics = fit_in_memory(self, batch, Training(**training))
         return self
+
+    def _has_learnt(self) -> bool:
+        return bool(self._parameters.stats[INTERCEPT, SEEN])
 
     def _read_frame(self, X: Any, y: Any, w: Any) -> Batch:
         """Raises ValueError if any row is bad."""
@@ -61,7 +66,7 @@ class Estimator(Model):
         from stream_sgd.model.inputs.from_frame import to_table
 
         batch = Batch.unlabelled(*to_table(X, self._encoder), len(X))
-        return Scored.join([self.process(part) for part in _slices(batch)])
+        return Scored.join([self.predict(part) for part in _slices(batch)])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -88,7 +93,9 @@ class SGDRegressor(Estimator, base.Regressor):
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         with self._lock:
-            return self._stepper.step(x, nan, 1.0)
+            stepper = self._stepper if self.answers_live else self._answering_stepper()
+            prediction = stepper.step(x, nan, 1.0)
+            return prediction if prediction or self._has_learnt() else Uninformed(prediction)
 
     def predict_many(self, X: Any) -> Any:
         """A series of predictions, with the frame's index."""
@@ -122,19 +129,21 @@ class SGDClassifier(Estimator, base.Classifier):
             self._stepper.step(x, self._target_of(x, y) if target is None else target, w)
 
     def predict_one(self, x: Mapping[Any, Any], **_: Any) -> Any:
-        """The likeliest label; None before any is known."""
+        """The likeliest label; None before any has been learnt."""
         with self._lock:
-            number, labels = self._stepper.step(x, nan, 1.0), self._classes.labels
-            return labels[int(number)] if labels else None
+            stepper = self._stepper if self.answers_live else self._answering_stepper()
+            number = int(stepper.step(x, nan, 1.0))
+            return self._classes.labels[number] if number or self._has_learnt() else None
 
     def predict_proba_one(self, x: Mapping[Any, Any], **_: Any) -> dict[Any, float]:
         """Each known label's probability."""
         self._require_probabilities()
         with self._lock:
-            self._stepper.step(x, nan, 1.0)
+            stepper = self._stepper if self.answers_live else self._answering_stepper()
+            stepper.step(x, nan, 1.0)
             labels = self._classes.labels
             return dict(
-                zip(labels, self._parameters.row[OUTPUT, : len(labels)].tolist(), strict=True)
+                zip(labels, stepper.parameters.row[OUTPUT, : len(labels)].tolist(), strict=True)
             )
 
     def predict_many(self, X: Any) -> Any:
@@ -164,6 +173,7 @@ class SGDClassifier(Estimator, base.Classifier):
         if is_missing(label):
             return nan
         if (number := self._classes.number(label)) is None:
+            self._parameters.refuse_if_frozen()
             self._stepper.check(x)  # A bad row must not leave its class behind.
             number = self._add_class(label)
         self._targets[label] = float(number)

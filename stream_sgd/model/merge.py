@@ -24,13 +24,20 @@ from stream_sgd.model.kernel.arrays import (
     SIZE,
     SQUARES,
 )
-from stream_sgd.model.parameters import Parameters
+from stream_sgd.model.parameters import Parameters, derive_spread
 
 
 def merge_parameters(
-    parameters: Parameters, shards: list[Parameters], tokens: list[Integers]
+    parameters: Parameters,
+    shards: list[Parameters],
+    tokens: list[Integers],
+    classes: list[Integers],
 ) -> None:
-    """The shards have the same columns and classes by now. `tokens` renumbers each one's."""
+    """The shards have the same columns and classes by now, but each numbers them in its own way."""
+    slots = [parameters.slots.first_token + numbers for numbers in tokens]
+    parameters.sample.merge([shard.sample for shard in shards], slots, classes)
+    for shard, numbers in zip(shards, classes, strict=True):
+        shard.renumber_classes(numbers)
     base_squares = _squares(parameters)
     most_ranked = max(shards, key=lambda shard: np.count_nonzero(shard.scaler[RANK]))
     _merge_scalers(parameters, shards)
@@ -77,8 +84,7 @@ def _merge_scalers(parameters: Parameters, shards: list[Parameters]) -> None:
     # A shard's scaler may have dropped its early rows, and then it no longer includes the start.
     moments = np.where(is_sound, [count, centre + shift, deviance], stacked[-1, :3])
     merged[:], merged[:3], merged[SQUARES] = stacked[0], moments, added(lambda s: s[SQUARES])
-    merged[SD] = np.sqrt(merged[DEVIANCE] / np.maximum(merged[COUNT], 1))
-    merged[PER_SD] = np.divide(1, merged[SD], out=np.zeros_like(merged[SD]), where=merged[SD] > 0)
+    derive_spread(merged)
 
 
 def _under_scaler(shard: Parameters, merged: Parameters) -> Floats:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from stream_sgd.data.values import Task
 from stream_sgd.errors import SettingError, quoted, suggestion
@@ -17,6 +17,8 @@ LOSSES = CLASS_LOSSES + REGRESSION_LOSSES
 PROBABILITY_LOSSES = ("log_loss", "brier", "modified_huber")
 SCHEDULES = ("auto", "constant", "adaptive", "optimal", "invscaling")
 PENALTIES = ("l2", "l1", "elasticnet")
+
+Order: TypeAlias = Literal["any", "time"]
 
 RECENT_ROWS = 1_000  # The default of `metrics.window`.
 
@@ -44,6 +46,7 @@ class Settings:
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
     fit_intercept: bool = True
     sparse: bool = False
+    sample_rows: int | None = None
     warm_start: bool | str | Path = False
 
 
@@ -132,6 +135,8 @@ def _check_values(full: dict[str, Any], task: Task) -> None:
     for key in ("alpha", "l1_ratio", "eta0", "power_t", "epsilon", "average"):
         if isinstance(full[key], str) or not 0 <= full[key] < math.inf:
             raise SettingError(key, f"must be a number from 0 up, not {quoted(full[key])}.")
+    if (rows := full["sample_rows"]) is not None and not (isinstance(rows, int) and rows >= 0):
+        raise SettingError("sample_rows", f"must be a whole number from 0 up, not {quoted(rows)}.")
     if full["l1_ratio"] > 1:
         raise SettingError("l1_ratio", "must be from 0 to 1.")
     rate = "alpha" if full["learning_rate"] == "optimal" else "eta0"
@@ -161,6 +166,8 @@ def _without_effect(full: dict[str, Any]) -> dict[str, str]:
         idle["power_t"] = f"{under} invscaling"
     if schedule == "auto":
         idle["average"] = f"{under} a classic schedule such as constant"
+    elif full["sample_rows"]:
+        idle["sample_rows"] = f"{under} auto"
     if full["penalty"] is None and schedule != "optimal":
         idle["alpha"] = "without a penalty. Set penalty to l2, l1 or elasticnet"
     if full["penalty"] != "elasticnet":

@@ -8,6 +8,8 @@ import numpy as np
 from stream_sgd.data.batch import BadRow, Batch
 from stream_sgd.jit.types import Integers
 from stream_sgd.model.metrics.accumulators import Scored
+from stream_sgd.pipeline.blend import LAST_LABEL, make_guesses, wanted_outputs
+from stream_sgd.pipeline.late_labels import Joined
 from stream_sgd.pipeline.output.predictions import PredictionWriter
 from stream_sgd.pipeline.store.state import State
 from stream_sgd.read.block import Block
@@ -27,19 +29,35 @@ class BlockStep:
         """`numbers` are the rows' numbers in the source, if they do not follow those before."""
         state, rows = self.state, self.state.rows
         rows.note_recent_bad(batch)  # Before stray labels join them, which do not count.
+        joined = None
         if self.max_pending is not None and isinstance(batch, Block):
-            batch, scored, is_label = state.waiting.process(state.model, batch, self.max_pending)
-        else:
-            scored, is_label = state.model.process(batch, self.learn), None
+            batch = (joined := state.waiting.join(batch, self.max_pending)).block
+        scored = self._learn(batch, joined) if self.learn else state.model.predict(batch)
         if not (isinstance(batch, Block) and batch.is_labels):
             if self.predictions:
                 if numbers is None:
                     numbers = rows.source_rows + 1 + np.arange(len(batch))
-                self.predictions.write(state.model, batch, scored, numbers, skip=is_label)
+                self.predictions.write(
+                    state.model, batch, scored, numbers, skip=joined.is_label if joined else None
+                )
             rows.source_rows += len(batch)
         if batch.bad:
             self.reject(list(batch.bad.values()))
-        if self.learn:
-            state.scoreboard.add(scored)
         rows.add(batch)
+        return scored
+
+    def _learn(self, batch: Batch, joined: Joined | None) -> Scored:
+        model, board = self.state.model, self.state.scoreboard
+        # The steady model takes time to fit, so it is asked only if someone will see the answer.
+        is_asked = np.isnan(batch.targets) & bool(self.predictions or joined)
+        is_asked[list(batch.bad)] = False
+        late = joined.late if joined else {}
+        if not (late or is_asked.any()):
+            board.add(scored := model.process(batch))
+            return scored
+        live, guesses = make_guesses(model, batch, is_asked, bool(joined), board.guesser)
+        scored = self.state.blend.mix(live, guesses, is_asked, late, wanted_outputs(model, live))
+        if joined:
+            self.state.waiting.keep_guesses(joined.arrived_at, guesses)
+        board.add(scored, guesses[:, LAST_LABEL])
         return scored

@@ -17,9 +17,8 @@ from stream_sgd.data.column import Column
 from stream_sgd.data.dates import MOMENTS
 from stream_sgd.data.values import name_key
 from stream_sgd.errors import quoted
-from stream_sgd.jit.types import Flags
-from stream_sgd.model.base import Model
-from stream_sgd.model.metrics.accumulators import Scored
+from stream_sgd.jit.types import Flags, Floats
+from stream_sgd.pipeline.blend import LateLabels, without_later_classes
 from stream_sgd.read.block import Block
 from stream_sgd.read.reader import TICK_SECONDS, Reader
 
@@ -32,7 +31,14 @@ class WaitingRow(NamedTuple):
     shape: Shape
     numbers: bytes  # Its weight, then its numeric columns.
     words: tuple[str | None, ...]
-    guess: bytes = b""  # The prediction made on arrival, then each class's score.
+    guess: bytes = b""  # What was predicted on arrival: see `blend`.
+
+
+class Joined(NamedTuple):
+    block: Block  # With each waiting row in the place of its label, and stray labels as bad rows.
+    is_label: Flags
+    late: LateLabels
+    arrived_at: dict[str, int]  # The rows of this block that still wait, by id.
 
 
 class Waiting:
@@ -44,11 +50,8 @@ class Waiting:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def process(self, model: Model, block: Block, most: int) -> tuple[Block, Scored, Flags]:
-        """Take a block through the model, with each label standing for the row that it is for.
-
-        Returns the block with stray labels as bad rows, its scores, and which rows are labels.
-        """
+    def join(self, block: Block, most: int) -> Joined:
+        """Match a block's labels with their rows. Call `keep_guesses` once it is predicted."""
         is_unlabelled = np.isnan(block.targets)
         is_label = column_groups.empty_rows(block.table, len(block)) & ~is_unlabelled
         is_unlabelled[list(block.bad)] = False
@@ -57,7 +60,7 @@ class Waiting:
             self.expects_labels = bool(is_unlabelled.any())
         events = np.flatnonzero(is_label | is_unlabelled).tolist()
         if block.ids is None or not (events and (most or is_label.any())):
-            return block, model.process(block), is_label & False
+            return Joined(block, is_label & False, {}, {})
 
         ids, bad, targets = block.ids.to_pylist(), dict(block.bad), block.targets.copy()
         arrivals = dict(
@@ -80,17 +83,17 @@ class Waiting:
                 bad[row], targets[row] = block.bad_row(row, reason), np.nan
 
         block = replace(block, targets=targets, bad=dict(sorted(bad.items())))
-        scored = model.process(
-            _with_rows_put_in(block, {row: held for row, (held, _) in joined.items()})
-        )
-        guesses = np.column_stack([scored.predictions, scored.scores])
+        block = _with_rows_put_in(block, {row: held for row, (held, _) in joined.items()})
+        late = {
+            row: np.frombuffer(held.guess) if at is None else at
+            for row, (held, at) in joined.items()
+        }
+        return Joined(block, is_label, late, arrived_at)
+
+    def keep_guesses(self, arrived_at: dict[str, int], guesses: Floats) -> None:
         for name, row in arrived_at.items():
-            self._rows[name] = WaitingRow(*arrivals[row][:3], _known(guesses[row]))
-        for row, (held, arrival) in joined.items():
-            guess = np.frombuffer(held.guess) if arrival is None else guesses[arrival]
-            scored.predictions[row], scored.scores[row] = guess[0], np.nan
-            scored.scores[row, : len(guess) - 1] = guess[1:]
-        return block, scored, is_label
+            guess = without_later_classes(guesses[row]).tobytes()
+            self._rows[name] = WaitingRow(*self._rows[name][:3], guess)
 
     def snapshot(self) -> Tree:
         held = self._rows.values()
@@ -143,11 +146,6 @@ def rows_then_labels(rows: Reader, labels: Reader) -> Iterator[Block | None]:
             held = None
         elif not (rows.ended and labels.ended) and not rows.wake.wait(TICK_SECONDS / 10):
             yield None
-
-
-def _known(guess: np.ndarray) -> bytes:
-    """A prediction and its scores, less those of classes that came later in its block."""
-    return guess[: 1 + np.count_nonzero(guess[1:] == guess[1:])].tobytes()
 
 
 def _pack(block: Block, which: Flags) -> list[WaitingRow]:

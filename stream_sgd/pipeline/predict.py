@@ -29,9 +29,13 @@ MOST_WARNINGS = 20
 log = logging.getLogger(__name__)
 
 
-def open_model(model: str | Path) -> State:
+def open_model(model: str | Path, live: bool) -> State:
     """The state of a pipeline file, a run folder or a checkpoint file."""
-    return State.from_snapshot(archive.read_model(locate(model)))
+    state = State.from_snapshot(archive.read_model(locate(model)))
+    state.model.answer_by(live)
+    if not (live or state.model.is_fit_current()):  # A checkpoint from the middle of a run.
+        state.model.fit_steady()
+    return state
 
 
 def predict(state: State, data: str, overrides: Mapping[str, Any], stop: threading.Event) -> None:

@@ -36,6 +36,7 @@ def run(
     fresh: bool = False,
     as_new: bool = False,
     cluster: str | None = None,
+    live: bool = False,
     quiet: bool = True,
 ) -> dict[str, Any]:
     """Run a pipeline file as the command does, and return what `--json` prints.
@@ -46,7 +47,7 @@ def run(
     settings = load_pipeline(
         Path(pipeline), {**(set or {}), **flag_overrides(source, follow, run_dir)}
     )
-    with stop_on_signals() as stop, Run(settings, fresh, as_new, stop) as running:
+    with stop_on_signals() as stop, Run(settings, fresh, as_new, stop, live) as running:
         return running.to_the_end(cluster)
 
 
@@ -54,12 +55,17 @@ class Run:
     """One command's work on a run folder, which it holds for the length of a `with`."""
 
     def __init__(
-        self, pipeline: Pipeline, fresh: bool, as_new: bool, stop: threading.Event
+        self,
+        pipeline: Pipeline,
+        fresh: bool,
+        as_new: bool,
+        stop: threading.Event,
+        live: bool = False,
     ) -> None:
         if not pipeline.source.path:
             raise SettingError("source.path", "is required, unless --source names the input.")
         self.pipeline, self._as_new = pipeline, as_new
-        self.session = Session(pipeline, fresh, stop)
+        self.session = Session(pipeline, fresh, live, stop)
         self.trainer: Trainer | None = None
         self.has_ended = False
         self.last_turn_at = time.monotonic()

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from stream_sgd.jit.types import Floats
+from stream_sgd.model.coefficients import Coefficients
 from stream_sgd.model.metrics.accumulators import BINS, ClassAccumulator, odds_of_bins
-from stream_sgd.pipeline.store.state import METRIC_NAMES, State
+from stream_sgd.pipeline.scores import METRIC_NAMES, score_titles, why_they_differ
+from stream_sgd.pipeline.store.state import State
 from stream_sgd.web.subject import Subject
 
 LISTED, TRACED, MOST_CLASSES, MOST_DOTS = 200, 8, 10, 1_000
@@ -17,16 +19,18 @@ def figures(subject: Subject) -> dict[str, Any]:
     with subject.lock:
         state = subject.state
         layout, model = state.layout, state.model
-        arguments = model.arguments()
+        arguments, summary = model.arguments(), subject.summary()
         settings = {**arguments.pop("features"), **arguments, **state.roles}
         settings |= {k: v for k, v in state.learning.items() if k.startswith("training.")}
         found = {
             "name": subject.name,
             "target": state.roles.get("target"),
-            "summary": subject.summary(),
+            "summary": summary,
             "pulse": subject.pulse(),
             "metric_names": METRIC_NAMES,
-            "window": state.scoreboard.window,
+            "titles": list(score_titles(state, summary).items()),
+            "why": why_they_differ(summary),
+            "answering": ("live" if model.answers_live else "steady") * model.has_two_models,
             "curve": _learning_curve(state),
             "coefficients": _coefficients(state),
             "reasons": sorted(state.rows.reasons.items(), key=lambda item: -item[1]),
@@ -69,10 +73,10 @@ def _learning_curve(state: State) -> dict[str, Any]:
     return {key: _list(values[1:]) for key, values in series.items()}
 
 
-def _coefficients(state: State) -> dict[str, Any]:
-    top, labels = state.model.coefficients(LISTED), [str(c) for c in state.model.vector_labels]
+def _listed(top: Coefficients) -> list[dict[str, Any]]:
+    labels = list(map(str, top.labels))
     strongest = np.abs(top.effects).argmax(axis=1).tolist()
-    listed = [
+    return [
         {
             "name": name,
             "label": labels[v] if len(labels) > 1 else None,
@@ -83,8 +87,13 @@ def _coefficients(state: State) -> dict[str, Any]:
             top.names, strongest, top.values.tolist(), top.effects.tolist(), strict=True
         )
     ]
-    paths = []
-    for feature in listed[:TRACED]:
+
+
+def _coefficients(state: State) -> dict[str, Any]:
+    """Those of the model that answers; and the live model's paths, as it alone has a past."""
+    top, paths = state.model.coefficients(LISTED), []
+    labels = list(map(str, top.labels))
+    for feature in _listed(state.model.coefficients(TRACED, live=True)):
         label = feature["label"] or (labels[0] if labels else None)
         points = [
             (rows, _traced(then, effects, feature["name"], label))
@@ -92,7 +101,11 @@ def _coefficients(state: State) -> dict[str, Any]:
         ]
         rows, effects = zip(*points, (state.rows.read, feature["effect"]), strict=True)
         paths.append({**feature, "rows": rows, "effects": effects})
-    return {"toward": labels[0] if len(labels) == 1 else None, "listed": listed, "paths": paths}
+    return {
+        "toward": labels[0] if len(labels) == 1 else None,
+        "listed": _listed(top),
+        "paths": paths,
+    }
 
 
 def _traced(

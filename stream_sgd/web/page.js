@@ -51,18 +51,18 @@ function plot(id, traces, { x = {}, y = {}, ...layout } = {}) {
 const diagonal = (low, high) =>
   ({ type: "line", x0: low, y0: low, x1: high, y1: high, layer: "below", line: { color: GREY, dash: "dot", width: 1 } });
 
-function drawHeading({ name, target, summary, metric_names, window }) {
+function drawHeading({ name, target, summary, metric_names, titles, why, answering }) {
   document.title = `${name} · stream-sgd`;
   byId("name").textContent = name;
   const counts = Object.entries(summary.rows).filter(([key, count]) => count || key === "read");
   const rows = counts.map(([key, count]) => `${whole(count)} ${key.replace("_", " ")}`).join(", ");
   byId("about").textContent = `A ${summary.task} model${target ? ` of “${target}”` : ""}. Rows: ${rows}.`;
-  const tiles = Object.entries(metric_names).filter(([key]) => key in summary.metrics).map(([key, title]) => {
-    const beside = summary.holdout ? ["first epoch", summary.metrics] : [`last ${whole(window)}`, summary.recent];
-    const tile = element("div", summary.holdout ? `holdout ${title}` : title,
-      element("strong", figure((summary.holdout ?? summary.metrics)[key])),
-      element("small", `baseline ${figure(summary.baseline[key])}`),
-      element("small", `${beside[0]} ${figure(beside[1][key])}`));
+  byId("why").textContent = (answering ? `Predictions come from the ${answering} model. ` : "") + why;
+  const [[lead, heading], ...others] = titles;
+  const tiles = Object.entries(metric_names).filter(([key]) => key in summary.metrics).map(([key, name]) => {
+    const tile = element("div", `${name}, ${heading}`, element("strong", figure(summary[lead][key])),
+      ...others.filter(([part]) => summary[part][key] !== null)
+        .map(([part, title]) => element("small", `${title} ${figure(summary[part][key])}`)));
     tile.className = "tile";
     return tile;
   });
@@ -108,8 +108,8 @@ function drawCoefficients({ coefficients: { toward, listed, paths } }) {
   table("coefficients", ["feature", "coefficient", "effect"], listed.map((f) => [withClass(f), figure(f.value), figure(f.effect)]));
 }
 
-function drawClasses({ summary, ranking = [] }) {
-  const { per_class = {}, confusion } = summary.holdout ?? summary.metrics;
+function drawClasses({ summary, titles: [[lead, heading]], ranking = [] }) {
+  const { per_class = {}, confusion } = summary[lead];
   const classes = Object.entries(per_class);
   table("classes", ["class", "precision", "recall", "F1", "support"],
     classes.map(([label, c]) => [label, figure(c.precision), figure(c.recall), figure(c.f1), whole(c.support)]));
@@ -117,7 +117,7 @@ function drawClasses({ summary, ranking = [] }) {
   const labels = classes.sort((a, b) => b[1].support - a[1].support).slice(0, MATRIX_CLASSES).map(([label]) => label);
   const ticks = { tickvals: labels.map((_, place) => place), ticktext: labels.map((label) => plain(label, 14)), showgrid: false, zeroline: false };
   const cells = (spell) => labels.map((actual) => labels.map((guess) => spell(confusion[actual][guess], per_class[actual].support)));
-  byId("confusion-note").textContent = `${summary.holdout ? "The holdout" : "All rows"}, shaded by share of the actual class.`;
+  byId("confusion-note").textContent = `For “${heading}”, shaded by share of the actual class.`;
   plot("confusion", labels.length ? [{
     type: "heatmap", z: cells((count, support) => count / (support || 1)), text: cells(whole), texttemplate: "%{text}",
     colorscale: [[0, "#f2f7fc"], [1, BLUE]], zmin: 0, zmax: 1, showscale: false, xgap: 2, ygap: 2, hoverinfo: "skip",
@@ -171,7 +171,7 @@ async function keepUp(shown) {
       continue;
     }
     drawPulse(data, shown);
-    if (data.summary.rows.read !== shown.summary.rows.read || data.summary.epochs) draw(data);
+    if (JSON.stringify(data.summary) !== JSON.stringify(shown.summary) || data.summary.epochs) draw(data);
     shown = data;
   }
 }

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stream_sgd.pipeline.store.state import METRIC_NAMES
+from stream_sgd.pipeline.scores import METRIC_NAMES
 from stream_sgd.web.subject import Subject
 
 PULSE = {
@@ -13,7 +13,9 @@ PULSE = {
     "last_row_age": ("last_row_age_seconds", "Time since a row was read."),
     "last_checkpoint_age": ("last_checkpoint_age_seconds", "Time since a checkpoint was written."),
 }
-SCOPES = {"metrics": "overall", "recent": "recent", "baseline": "baseline", "holdout": "holdout"}
+SCOPES = {"metrics": "overall"} | {
+    part: part for part in ("steady", "recent", "baseline", "persistence", "holdout")
+}
 
 
 class RunCollector(Collector):

@@ -31,7 +31,7 @@ def score(model: Model, objects: list[Any]) -> list[dict[str, Any]]:
         rows = convert(jsonl.parse_objects(objects, layout, only_known=True), layout, Roles())
         if rows.problems:
             raise BadRowError(*min(rows.problems.items()))
-        scored = model.process(rows.batch)
+        scored = model.predict(rows.batch)
     classes = probability_columns(model)
     found = {name: cells.to_pylist() for name, cells in answers(model, scored, classes).items()}
     if model.task == "classification" and model.has_probabilities:

@@ -15,9 +15,9 @@ STUCK_SECONDS = 300  # A loop that has not turned for this long is not well.
 class SavedModel:
     """Read `state` only while holding `lock`."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, live: bool = False) -> None:
         self.name, self.lock = Path(model).resolve().stem, threading.RLock()
-        self.state = open_model(model)
+        self.state = open_model(model, live)
         self.is_well = True
 
     def summary(self) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def test_every_command_and_flag_is_in_the_manual():
 def test_the_example_runs_and_the_summary_says_what_matters(project):
     project.command("init", "--example", "bankloan")
     first, again = (project.command("run", "bankloan.yaml") for _ in range(2))
-    assert re.search(r"accuracy +0\.7[89]\d\d +0\.\d+ +0\.718", first.stdout)
+    assert re.search(r"accuracy +0\.[78]\d+ +0\.7[89]\d\d +0\.\d+ +0\.718", first.stdout)
     assert re.search(r"(?s)toward bad.*Seniority.*runs/bankloan/coefficients\.csv", first.stdout)
     assert "Resuming runs/bankloan after 4,454 rows" in again.stderr
     assert "to line 4,455" in project.command("inspect", "bankloan.yaml").stdout
@@ -59,7 +59,7 @@ def test_predict_equals_python_needs_no_target_and_learns_nothing(project):
     done = project.command("predict", run, stdin=[*lines, "0009,oops,1\n"])
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
     assert [row["ref"] for row in rows] == ["0000", "0001", "0002", "0009"]
-    assert [float(row["p_b"]) for row in rows[:3]] == run.model.predict_proba_many(frame[:3])[
+    assert [float(row["p_b"]) for row in rows[:3]] == run.steady.predict_proba_many(frame[:3])[
         "b"
     ].tolist()
     assert rows[3] == {"row": "4", "ref": "0009", "prediction": "", "p_a": "", "p_b": ""}
@@ -74,8 +74,8 @@ def test_a_model_saved_in_python_serves_the_commands(project):
     model.save(project.folder / "m.ckpt")
     found = json.loads(project.command("inspect", "m.ckpt", "--json").stdout)
     assert found["classes"]["2"] == {
-        "intercept": model.intercept[2],
-        "coefficients": model.weights[2],
+        "intercept": model.steady().intercept[2],
+        "coefficients": model.steady().weights[2],
     }
     assert (
         project.command("predict", "m.ckpt", stdin="X\n9\n")

@@ -26,7 +26,7 @@ def as_an_office_saves_it():
 def test_a_model_reads_frames_and_dicts_as_it_read_its_file(project):
     run = project.learnt(as_an_office_saves_it(), source={"na_values": [-999, "unknown"]})
     expected = pd.read_csv(io.StringIO(project.command("predict", run, run.data).stdout)).prediction
-    model = run.model
+    model = run.steady
     for dtype in None, str, object:
         frame = pd.read_csv(run.data, sep=";", dtype=dtype, keep_default_na=False)
         assert model.predict_many(frame).tolist() == expected.tolist()

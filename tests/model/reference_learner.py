@@ -11,6 +11,7 @@ from tests.support import ROOT
 
 PARTS = [
     *("clipping", "holding values", "reviews", "holding targets", "jumps", "false starts"),
+    "tail mean",
     *("fading", "fixed steps", "whitening", "absences", "implicit steps", "overshoot"),
     *("shares", "quick loss", "correction", "row weights"),
 ]
@@ -66,6 +67,7 @@ class Reference:
         self.slow_loss, self.quick_loss = np.zeros(8), np.zeros(8)
         self.errors = self.error_rows = self.disagreement = 0.0
         self.varied_rows, self.first_targets = 0, []
+        self.largest_error = self.tail_mean = 0.0
 
     def weight(self, feature):
         return self.weights.setdefault(
@@ -131,18 +133,28 @@ class Reference:
         if self.rows == 1 or (is_false_start and self.without != "false starts"):
             self.start()
             self.weight("intercept")[:] = y
-        prediction = (self.margins(z) @ self.vote)[0]
+        prediction, y = (self.margins(z) @ self.vote)[0], y + self.tail_mean
         error, limit = y - prediction, 30 * self.mse**0.5
         error = 0.0 if not self.error_rows else error
         is_wild = self.varied_rows >= 8 and abs(error) > limit
         is_jump = is_wild and abs(error - self.last_wild_error) < abs(error) / 4
         self.last_wild_error = error * is_wild
+        counted = (
+            np.sign(error) * min(abs(error), max(limit, 4 * self.largest_error))
+            if is_wild
+            else error
+        )
         if is_jump and self.without != "jumps":
             self.weight("intercept")[:] += error
-            error = 0.0
+            error = counted = self.largest_error = 0.0
         elif is_wild and self.without != "holding targets":
             error = np.sign(error) * limit
             y = prediction + error
+        self.largest_error = max(0.9999 * self.largest_error, abs(counted))
+        if self.without != "tail mean":
+            change = (counted - error - self.tail_mean) * min(w / self.rows, 1)
+            self.weight("intercept")[:] += change
+            self.tail_mean, y = self.tail_mean + change, y + change
         self.errors = 0.9985 * self.errors + w * error**2
         self.error_rows = 0.9985 * self.error_rows + w
         self.varied_rows += self.errors > 0

@@ -209,6 +209,6 @@ def test_a_warm_start_has_the_old_weights_and_new_metrics(project, schedule):
         model={"warm_start": str(old), "learning_rate": schedule},
     )
     first = linear_stream(50, seed=1).assign(c="k").iloc[0].to_dict()
-    assert new.predictions.prediction[0] == pytest.approx(old.model.predict_one(first), abs=1e-12)
+    assert new.predictions.prediction[0] == pytest.approx(old.steady.predict_one(first), abs=1e-12)
     assert new.summary["rows"]["read"] == 50
     assert new.summary["metrics"]["r2"] > 0.99

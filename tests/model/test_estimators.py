@@ -29,9 +29,14 @@ def test_they_work_in_rivers_evaluation_and_pipelines():
     assert (
         evaluate.progressive_val_score(datasets.Phishing(), pipeline, metrics.LogLoss()).get() < 0.3
     )
+
+    def started():  # river's R2 would score the prediction from before any label.
+        (model := SGDRegressor()).learn_one({"time": 0}, 40)
+        return model
+
     for ours, theirs, data, kind in [
         (Accuracy(), metrics.Accuracy(), datasets.ImageSegments(), SGDClassifier),
-        (R2(), metrics.R2(), datasets.ChickWeights(), SGDRegressor),
+        (R2(), metrics.R2(), datasets.ChickWeights(), started),
     ]:
         scores = [
             evaluate.progressive_val_score(data, kind(), metric).get() for metric in (ours, theirs)

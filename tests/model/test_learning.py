@@ -123,7 +123,7 @@ def test_spellings_of_one_label_are_one_class(project):
     )
     assert {label: f["support"] for label, f in run.summary["metrics"]["per_class"].items()} == {
         "0": 1,
-        "+1": 4,
+        "+1": 3,  # The first row is not scored.
         "2": 2,
     }
 
@@ -200,7 +200,7 @@ def test_coefficients_are_named_and_in_raw_units(project):
     run = project.learnt(lines[:2_501])
     project.write(run.data.name, lines)
     run.run()
-    model, weights = run.model, run.model.weights
+    model, weights = run.steady, run.steady.weights
     assert weights["x"] == pytest.approx(0.03, rel=0.1)
     by_hand = model.intercept + 640 * weights["x"] + weights["z=<missing>"] + weights["shop=Early"]
     assert model.predict_one({"x": 640, "shop": "Early"}) == pytest.approx(by_hand, abs=1e-9)

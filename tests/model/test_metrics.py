@@ -17,9 +17,10 @@ def test_regression_metrics_are_scikit_learns(project):
     mean_before = ((frame.y * frame.w).cumsum() / frame.w.cumsum()).shift(fill_value=0)
     predicted = run.predictions.prediction
     for key, rows, guesses in (
-        ("metrics", 5_000, predicted),
+        ("metrics", 4_999, predicted),
         ("recent", 700, predicted),
-        ("baseline", 5_000, mean_before),
+        ("baseline", 4_999, mean_before),
+        ("persistence", 4_999, frame.y.shift()),
     ):
         pairs, weights = (frame.y[-rows:], guesses[-rows:]), {"sample_weight": frame.w[-rows:]}
         assert run.summary[key] == pytest.approx(
@@ -35,9 +36,10 @@ def test_regression_metrics_are_scikit_learns(project):
 @pytest.mark.parametrize("target", ["default", "Records"])
 def test_class_metrics_are_scikit_learns(project, target):
     run = project.learnt(LOANS, "classification", target=target)
-    table, found = run.predictions.fillna({"prediction": "none"}), run.summary["metrics"]
-    labels = sorted(set(table.actual))
+    table, found = run.predictions, run.summary["metrics"]
+    labels, firsts = sorted(set(table.actual)), table.drop_duplicates("actual")
     known = table[table.actual.duplicated()]  # A class's first row has no probability to judge.
+    table = table[1:]
     own = known[[f"p_{label}" for label in labels]].to_numpy()[
         range(len(known)), known.actual.map(labels.index)
     ]
@@ -56,7 +58,7 @@ def test_class_metrics_are_scikit_learns(project, target):
     assert [list(row.values()) for row in found["confusion"].values()] == metrics.confusion_matrix(
         table.actual, table.prediction, labels=labels
     ).tolist()
-    ranked = known[known.index > table.drop_duplicates("actual").index.max()]
+    ranked = known[known.index > firsts.index.max()]
     assert found["roc_auc"] == pytest.approx(
         metrics.roc_auc_score(ranked.actual, ranked[f"p_{labels[1]}"]), abs=1e-4
     )
@@ -72,7 +74,7 @@ def test_roc_auc_of_many_classes_is_the_mean_of_one_against_the_rest(project):
 
 def test_the_baseline_is_the_running_class_frequency(project):
     run = project.learnt("x,y\n1,a\n2,a\n3,b\n4,a\n5,b\n", "classification")
-    assert run.summary["baseline"]["accuracy"] == 2 / 5
+    assert run.summary["baseline"]["accuracy"] == 2 / 4
     assert run.summary["baseline"]["log_loss"] == pytest.approx(-np.log([1, 2 / 3, 1 / 4]).mean())
 
 

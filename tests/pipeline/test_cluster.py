@@ -73,8 +73,8 @@ def test_holdout_loss_is_within_2_percent_of_a_single_pass(project, cluster, req
 
     def loss(run):
         if task == "regression":
-            return mean_squared_error(held.y, run.model.predict_many(held))
-        return log_loss(held.y, run.model.predict_proba_many(held))
+            return mean_squared_error(held.y, run.steady.predict_many(held))
+        return log_loss(held.y, run.steady.predict_proba_many(held))
 
     single = project.learnt(learnt, task, output={})
     ratios = {
@@ -93,11 +93,25 @@ def test_shards_may_differ_in_columns_classes_and_words(project, cluster, model)
     frame.loc[19_900:19_950, ["rare", "y"]] = "yes", "b"
     run = on_cluster(project, cluster, frame, "classification", 8, model=model)
     for part in "metrics", "baseline":
-        assert {
-            c: f["support"] for c, f in run.summary[part]["per_class"].items()
-        } == frame.y.value_counts().to_dict()
+        assert {c: f["support"] for c, f in run.summary[part]["per_class"].items()} == frame.y[
+            1:
+        ].value_counts().to_dict()
     assert (run.model.predict_many(frame[-3_000:]) == frame.y[-3_000:]).mean() > 0.85
     assert run.model.weights["b"]["rare=yes"] > 0
+
+
+@pytest.mark.parametrize("sample_rows", [None, 3_000])
+def test_the_steady_model_of_sorted_shards_is_that_of_one_pass(project, cluster, sample_rows):
+    frame = clicks(40_000).assign(y=lambda f: np.where(f.n0 > 1, "high", f.y))
+    learnt, held = frame[:30_000].sort_values("y"), frame[30_000:]
+    keys = {"model": {"sample_rows": sample_rows}, "features": {"interactions": [["c0", "n1"]]}}
+    runs = (
+        on_cluster(project, cluster, learnt, "classification", **keys),
+        project.learnt(learnt, "classification", **keys),
+    )
+    merged, single = (log_loss(held.y, run.steady.predict_proba_many(held)) for run in runs)
+    assert merged == pytest.approx(single, rel=0.05 if sample_rows else 0.01)
+    assert runs[0].summary["steady"]["log_loss"] == pytest.approx(merged, rel=0.1)
 
 
 def test_a_rare_category_is_not_watered_down():

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, r2_score
 
-from tests.support import append, csv_lines, learnt_bits, stream_for
+from tests.support import append, csv_lines, learnt_bits, linear_stream, stream_for
 
 
 def with_late_labels(task, rows=5_000):
@@ -24,9 +24,12 @@ def test_each_row_is_scored_on_arrival_and_learnt_when_its_label_comes(project, 
     lines, keys = csv_lines(feed), {"id": "id", "weight": "w"}
     run = project.learnt(lines, task, **keys)
     assert learnt_bits(run.model) == learnt_bits(project.learnt(joined, task, **keys).model)
-    on_arrival = run.predictions.set_index("id").prediction[joined.id].fillna("")
+    is_informed = feed.y.notna().cumsum()[feed.y.isna()].to_numpy() > 0
+    on_arrival = run.predictions.set_index("id").prediction[is_informed]
     score, key = (r2_score, "r2") if task == "regression" else (accuracy_score, "accuracy")
-    assert run.summary["metrics"][key] == pytest.approx(score(joined.y, on_arrival))
+    assert run.summary["metrics"][key] == pytest.approx(
+        score(joined.set_index("id").y[on_arrival.index], on_arrival)
+    )
 
     block_bytes(999)
     resumed = project.learnt(lines[:4_000], task, **keys)
@@ -71,3 +74,31 @@ def test_an_id_alone_does_not_make_a_row_of_gaps_a_label(project):
     frame = stream_for("regression", 100).assign(id=range(100))
     frame.loc[::5, ["x", "z"]] = None
     assert project.learnt(frame, id="id").bits() == project.learnt(frame.drop(columns="id")).bits()
+
+
+def test_a_row_with_no_label_gets_the_steady_model_unless_the_run_is_live(project):
+    frame = stream_for("classification", 2_000)
+    rows = pd.concat([frame.sort_values("y"), frame[:500].assign(y=None)])
+    for live, low, high in (False, 0.97, 1), (True, 0, 0.7):
+        run = project.pipeline(rows, "classification")
+        run.run(live=live)
+        assert low <= accuracy_score(frame.y[:500], run.predictions.prediction[2_000:]) <= high
+
+
+@pytest.mark.parametrize("stream", ["wandering", "runs of labels"])
+def test_with_late_labels_the_blend_is_no_worse_than_either_model(project, monkeypatch, stream):
+    rng, frame = np.random.default_rng(1), linear_stream(12_000).assign(id=range(12_000))
+    level = (
+        rng.normal(0, 0.05, 12_000).cumsum()
+        if stream == "wandering"
+        else rng.normal(0, 3, 600).repeat(20)
+    )
+    frame["y"] += level
+    labels = frame[["id", "y"]].set_axis(frame.index + 100.5)
+    run = project.pipeline(pd.concat([frame.assign(y=None), labels]).sort_index(), id="id")
+    blend, live = (run.run(fresh=True, live=live)["metrics"]["rmse"] ** 2 for live in (False, True))
+    persistence = run.summary["persistence"]["rmse"] ** 2
+    monkeypatch.setattr("stream_sgd.pipeline.blend.Share.value", 0.0)
+    steady = run.run(fresh=True)["metrics"]["rmse"] ** 2
+    assert blend < 1.05 * min(live, steady) < 0.8 * max(live, steady)
+    assert persistence == pytest.approx(frame.y.diff(101).pow(2).mean())

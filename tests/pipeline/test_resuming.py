@@ -75,7 +75,7 @@ def test_fresh_moves_the_old_run_aside_and_deletes_nothing(project):
     assert run.run(fresh=True)["new_rows"] == 100
     (aside,) = (run.run_dir / "earlier").iterdir()
     assert sorted([b"", *contents(aside).values()]) == kept  # The lock stays.
-    assert stream_sgd.load(aside).weights == run.model.weights
+    assert stream_sgd.load(aside).weights == run.steady.weights
 
 
 @pytest.mark.parametrize(

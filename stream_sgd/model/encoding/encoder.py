@@ -1,7 +1,6 @@
 """Batches to the kernel's arrays: a matrix of numbers, and each row's sparse features."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,16 +15,10 @@ from stream_sgd.model.encoding.columns import Columns
 from stream_sgd.model.encoding.from_arrow import Prepared, prepare
 from stream_sgd.model.encoding.hashing import Cells
 from stream_sgd.model.encoding.vocabulary import Vocabulary
-from stream_sgd.model.kernel.arrays import ENTRY_FIELDS
+from stream_sgd.model.kernel.arrays import ENTRY_FIELDS, Encoded
 from stream_sgd.model.parameters import Parameters
 
 MOST_CATEGORIES = 1 << 18
-
-
-class Encoded(NamedTuple):
-    numbers: Floats
-    offsets: Integers
-    sparse: Floats  # Row i has `sparse[:, offsets[i]:offsets[i + 1]]`.
 
 
 def by_name_key(names: Iterable[object]) -> dict[str, object]:
@@ -61,9 +54,7 @@ class Encoder:
         if not changed:
             return
         columns = self.columns.plus(changed)
-        places = [j for j, column in enumerate(columns.numeric) if column.key not in known]
-        if places:
-            self.parameters.add_numbers([place - earlier for earlier, place in enumerate(places)])
+        self.parameters.add_numbers(self.columns.numeric_keys, columns.numeric_keys)
         self._set_columns(columns)
 
     def prepare(self, batch: Batch) -> Prepared:
@@ -84,7 +75,6 @@ class Encoder:
         offsets, sparse = np.zeros(rows + 1, np.int64), np.empty((ENTRY_FIELDS, len(cells.bounds)))
         if self.vocabulary.fields:
             sparse = self.find(cells, numbers, learnt, offsets, sparse)
-            self.parameters.fit_row(int(np.diff(offsets).max(initial=0)))
             self.vocabulary.announce()
         return Encoded(numbers, offsets, sparse)
 

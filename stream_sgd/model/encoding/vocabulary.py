@@ -6,19 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_sgd.checkpoint.parts import Tree
 from stream_sgd.errors import LimitError, quoted
 from stream_sgd.jit.compile import specialised
+from stream_sgd.jit.memory import aligned_zeros, lengthened
 from stream_sgd.jit.types import Bounds, Flags, Floats, Integers, Keys
 from stream_sgd.model.encoding import lookup
 from stream_sgd.model.encoding.hashing import Cells
 from stream_sgd.model.encoding.lookup import FieldPlan, HashTable
-from stream_sgd.model.parameters import aligned_zeros
 
 MOST_FEATURES_IN_A_ROW = 1 << 22
 
@@ -39,12 +37,6 @@ class Field:
     def seed(self) -> int:
         digest = hashlib.blake2b(self.identity.encode(errors="replace"), digest_size=8).digest()
         return int.from_bytes(digest)
-
-
-def lengthened(array: NDArray[Any], length: int) -> NDArray[Any]:
-    longer = np.zeros(max(length, len(array)), array.dtype)
-    longer[: len(array)] = array
-    return longer
 
 
 def _empty_table(keys: int) -> tuple[Keys, Bounds]:

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from operator import getitem, itemgetter
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from stream_sgd.model.encoding.encoder import Encoder, by_name_key
 from stream_sgd.model.encoding.from_arrow import in_column, sparse_order
 from stream_sgd.model.encoding.hashing import RowCells
 from stream_sgd.model.encoding.tokens import tokens_of_value
-from stream_sgd.model.kernel.arrays import DIVERGED, ENTRY_FIELDS, NUMBERS, SLOT
+from stream_sgd.model.kernel.arrays import DIVERGED, ENTRY_FIELDS, NUMBERS, OK, SLOT
+from stream_sgd.model.parameters import Parameters
 
 MOST_PLANS = 1_000
 ANNOUNCE_EVERY = 256
@@ -54,8 +55,8 @@ class DictStepper:
     is a shortcut that copies numbers and remembered slots. Any other row is encoded in full.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self._parameters = encoder, encoder.parameters
+    def __init__(self, encoder: Encoder, parameters: Parameters) -> None:
+        self._encoder, self.parameters = encoder, parameters
         self._columns: Columns | None = None
         self._full_steps = 0
         self._shortcut_for: tuple[KeyPlan, Floats] | None = None
@@ -72,13 +73,20 @@ class DictStepper:
         self._read(x, plan)
         self._new_columns(x, plan)
 
-    def _fail(self, x: Mapping[Any, Any]) -> NoReturn:
-        if self._parameters.record["status"] != DIVERGED:
+    def _explain_nan(
+        self, x: Mapping[Any, Any], tokens: int, target: float, weight: float
+    ) -> float:
+        """The kernel gives NaN for a full sample, a bad value or a model that has diverged."""
+        if self.parameters.record["status"] == OK:
+            return self.parameters.learn_refused(tokens, target, weight)
+        if self.parameters.record["status"] != DIVERGED:
             self.check(x)
-        raise self._parameters.divergence()
+        raise self.parameters.divergence()
 
     def _step_in_full(self, x: Mapping[Any, Any], target: float, weight: float) -> float:
-        encoder, parameters, learn = self._encoder, self._parameters, target == target
+        encoder, parameters, learn = self._encoder, self.parameters, target == target
+        if learn:
+            parameters.refuse_if_frozen()
         x = x if type(x) is dict else dict(x)  # Such as a frame's row.
         plan = self._plan(x)
         values = self._read(x, plan)
@@ -101,8 +109,10 @@ class DictStepper:
             if self._full_steps % ANNOUNCE_EVERY == 0:
                 encoder.vocabulary.announce()
         self._remember(x, plan, tokens)
-        prediction = parameters.step(tokens, target, weight)
-        return prediction if prediction == prediction else self._fail(x)
+        prediction = (parameters.learn if learn else parameters.predict)(tokens, target, weight)
+        return (
+            prediction if prediction == prediction else self._explain_nan(x, tokens, target, weight)
+        )
 
     def _plan(self, x: Mapping[Any, Any]) -> KeyPlan:
         columns = self._encoder.columns
@@ -184,7 +194,7 @@ class DictStepper:
 
     def _remember(self, x: Mapping[Any, Any], plan: KeyPlan, tokens: int) -> None:
         """Note the slots of this row's categories, and set the shortcut up for its keys."""
-        parameters, row = self._parameters, self._parameters.row
+        parameters, row = self.parameters, self.parameters.row
         if not self._can_shortcut:
             return
         if tokens and tokens == len(plan.tokenized):
@@ -200,7 +210,7 @@ class DictStepper:
                 self.step, self._shortcut_for = self._shortcut(plan), (plan, row)
 
     def _shortcut(self, plan: KeyPlan) -> Step:
-        parameters, slots, step_in_full = self._parameters, self._slots, self._step_in_full
+        parameters, slots, step_in_full = self.parameters, self._slots, self._step_in_full
         count, tokens, has_ignored = len(plan.numeric), len(plan.tokenized), bool(plan.ignored)
         size = count + tokens + len(plan.ignored)
         numbers, categories, ignored = map(_getter, (plan.numeric, plan.tokenized, plan.ignored))
@@ -218,8 +228,13 @@ class DictStepper:
                 except (KeyError, TypeError, OverflowError, struct.error):
                     pass
                 else:
-                    prediction = parameters.step(tokens, target, weight)
-                    return prediction if prediction == prediction else self._fail(x)
+                    kernel = parameters.learn if target == target else parameters.predict
+                    prediction = kernel(tokens, target, weight)
+                    return (
+                        prediction
+                        if prediction == prediction
+                        else self._explain_nan(x, tokens, target, weight)
+                    )
             return step_in_full(x, target, weight)
 
         return step

@@ -2,7 +2,8 @@
 
 weights[slot, vector, lane]
     One vector for a regression or two classes, else one for each class. Under an L1 penalty,
-    eight more numbers follow the lanes: the penalty that each has paid.
+    eight more numbers follow the lanes: the penalty that each has paid. A model that only
+    predicts may have a single lane.
 stats[slot, field]
     The optimiser's state for each *sparse feature*: a category, a word, a missing-value flag, a
     number of a sparse model, or the intercept.
@@ -20,6 +21,7 @@ import numpy as np
 
 from stream_sgd.data.values import MOST_CLASSES
 from stream_sgd.jit.simd import WIDTH
+from stream_sgd.jit.types import Floats, Integers
 from stream_sgd.model.kernel.auto.rates import LANE_RATES
 
 Learner: TypeAlias = Any  # One record of the type LEARNER.
@@ -55,10 +57,11 @@ SEEN, SIZE, LAST_SEEN, ABSENCES = range(len(STATS_FIELDS))
 # Two sets of moments, each a count, a mean and a sum of squared deviations; and what follows.
 SCALER_FIELDS = (
     *("count", "mean", "deviance", "late_count", "late_mean", "late_deviance"),
-    *("sd", "per_sd", "squares", "rank"),
+    *("sd", "per_sd", "squares", "rank", "limit"),
 )
 COUNT, MEAN, DEVIANCE, LATE_COUNT, LATE_MEAN, LATE_DEVIANCE = range(6)
-SD, PER_SD, SQUARES, RANK = range(6, len(SCALER_FIELDS))
+SD, PER_SD, SQUARES, RANK, LIMIT = range(6, len(SCALER_FIELDS))
+Z_LIMIT = 10.0  # For a column whose LIMIT is 0.
 MOST_WHITENED = 64
 
 # Fields of `row`. The encoder gives each sparse feature a SLOT, FACTORS and, in a sparse model, a
@@ -77,14 +80,19 @@ FACTOR_BASE = 1 << 20
 
 OK, TOO_LARGE, DIVERGED = range(3)  # The status of the last step.
 
+# What the step does with a labelled row. A stream's is LEARNING. The steady model is FITTING: its
+# scaler, targets and vote are given. SCORING only adds each lane's loss to `lane_loss`.
+LEARNING, FITTING, SCORING = range(3)
+
 # Fields of `learner` that follow from the settings and the other arrays, and so are not saved.
 DERIVED = [
     *((name, "i8") for name in ("loss", "schedule", "regression", "scale", "sparse")),
-    *((name, "i8") for name in ("interactions", "balanced", "classes", "status")),
+    *((name, "i8") for name in ("interactions", "balanced", "classes", "status", "mode")),
     *((name, "f8") for name in ("eta0", "power_t", "epsilon", "alpha", "l1", "l2", "average_from")),
     ("intercept_rate", "f8"),  # Relative to the other weights'; 0 for no intercept.
     ("numbers", "i8"),  # Numeric columns.
     ("first_flag", "i8"),
+    ("first_token", "i8"),
     ("slots", "i8"),  # Those in use; the arrays have room for more.
     ("unranked", "i8"),  # Whether this row has a value for a column with no RANK.
     ("ranked_columns", "u8", (MOST_WHITENED,)),  # The reverse of RANK.
@@ -98,6 +106,7 @@ LEARNT = {
     "correlations": (_SQUARE, "whitening"),
     "inverse": (_SQUARE, "whitening"),
     "vote": (_LANES, "mean"),  # The model is the sum of its lanes, each times its vote.
+    "mean_vote": (_LANES, "mean"),
     "correction": (_LANES, "mean"),
     "lane_loss": (_LANES, "mean"),
     "quick_loss": (_LANES, "mean"),
@@ -108,12 +117,15 @@ LEARNT = {
     "ranked": ((), "whitening"),
     "samples": ((), "whitening"),
     "invert_at": ((), "whitening"),
+    "votes": ((), "gains"),
     "disagreement": ((), "mean"),
     "weight_sum": ((), "gains"),
     "error_sum": ((), "mean"),
     "error_rows": ((), "mean"),
     "varied_rows": ((), "gains"),
     "last_excess": ((), "last"),
+    "largest_error": ((), "largest"),
+    "tail_mean": ((), "mean"),
     "low_target": ((), "last"),
     "high_target": ((), "last"),
     # For the classic schedules.
@@ -139,3 +151,14 @@ LEARNER = np.dtype(
         *DERIVED,
     ]
 )
+
+
+class Encoded(NamedTuple):
+    """Some rows, as the kernel takes them."""
+
+    numbers: Floats
+    offsets: Integers
+    sparse: Floats  # Row i has the sparse features `sparse[:, offsets[i]:offsets[i + 1]]`.
+
+    def rows(self, start: int, stop: int) -> "Encoded":
+        return Encoded(self.numbers[start:stop], self.offsets[start : stop + 1], self.sparse)

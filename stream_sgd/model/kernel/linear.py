@@ -16,6 +16,11 @@ def slot_of(row: Floats, entry: int) -> int:
 @inlined
 def lane_margins(weights: Floats, row: Floats, entries: int, vector: int) -> Lanes:
     """m = Σ wⱼzⱼ, summed in the entries' order."""
+    if weights.shape[2] == 1:
+        margin = 0.0
+        for entry in range(entries):
+            margin += weights[slot_of(row, entry), vector, 0] * row[Z, entry]
+        return lanes(margin)
     margins = lanes(0.0)
     for entry in range(entries):
         margins += load(weights, (slot_of(row, entry), vector, 0)) * row[Z, entry]

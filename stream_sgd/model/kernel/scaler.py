@@ -26,6 +26,8 @@ from stream_sgd.model.kernel.arrays import (
     FACTORS,
     INTERCEPT,
     LATE_COUNT,
+    LEARNING,
+    LIMIT,
     MEAN,
     NUMBERS,
     PER_SD,
@@ -38,12 +40,12 @@ from stream_sgd.model.kernel.arrays import (
     STANDARD,
     TOO_LARGE,
     VALUE,
+    Z_LIMIT,
     Learner,
     Z,
 )
 from stream_sgd.model.kernel.linear import slot_of
 
-Z_LIMIT = 10.0
 HOLD_FROM, HOLD_SDS = 32.0, 30.0  # From this value on, one outlier cannot flatten a column.
 FIRST_REVIEW, FLATTENED = 8.0, 50.0
 LANE_NUMBERS = (0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0)
@@ -57,7 +59,11 @@ def standardise(stats: Floats, scaler: Floats, s: Learner, row: Floats, sparse: 
         x = load(row, (NUMBERS, j))
         if any_of(absolute(x) > LARGEST_NUMBER):
             s.status = TOO_LARGE
-        z = clip((x - load(scaler, (MEAN, j))) * load(scaler, (PER_SD, j)), Z_LIMIT)
+        z, limit = (
+            (x - load(scaler, (MEAN, j))) * load(scaler, (PER_SD, j)),
+            load(scaler, (LIMIT, j)),
+        )
+        z = clip(z, where(limit > 0.0, limit, Z_LIMIT))
         z = where(x <= x, z if s.scale else x, 0.0)
         store(row, (STANDARD, j), z)
         store(row, (Z, j), z)
@@ -102,11 +108,14 @@ def observe(stats: Floats, scaler: Floats, s: Learner, row: Floats, entries: int
         x, z = load(row, (NUMBERS, j)), load(row, (STANDARD, j))
         store(scaler, (SQUARES, j), load(scaler, (SQUARES, j)) + z * z)
         unranked |= any_of((x <= x) & (load(scaler, (RANK, j)) < 1.0))
-        update_moments(scaler, j, x)
+        if s.mode == LEARNING:
+            update_moments(scaler, j, x)
     s.unranked = unranked
     for entry in between(s.numbers, entries):
         stats[slot_of(row, entry), SEEN] += row[Z, entry] * row[Z, entry]
-    if s.sparse:  # The largest value so far, but one outlier can only double it.
+    if (
+        s.sparse and s.mode == LEARNING
+    ):  # The largest value so far, but one outlier can only double it.
         for entry in between(s.numbers, entries):
             at = slot_of(row, entry), SIZE
             size, value = stats[at], abs(row[VALUE, entry])

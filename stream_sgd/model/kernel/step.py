@@ -7,8 +7,17 @@ from stream_sgd.jit.compile import between, compiled, compiled_for_one_row, inli
 from stream_sgd.jit.intrinsics import prefetch
 from stream_sgd.jit.simd import WIDTH, load, load_some, store, total
 from stream_sgd.jit.types import Floats, Integers
-from stream_sgd.model.kernel.arrays import ENTRY_FIELDS, MARGINS, NUMBERS, OK, OUTPUT, SLOT, Learner
-from stream_sgd.model.kernel.auto.lanes import auto_step, uses_softmax
+from stream_sgd.model.kernel.arrays import (
+    ENTRY_FIELDS,
+    MARGINS,
+    NUMBERS,
+    OK,
+    OUTPUT,
+    SCORING,
+    SLOT,
+    Learner,
+)
+from stream_sgd.model.kernel.auto.lanes import auto_step, lane_losses, uses_softmax
 from stream_sgd.model.kernel.classic import AUTO, classic_step
 from stream_sgd.model.kernel.linear import lane_margins, slot_of
 from stream_sgd.model.kernel.losses import to_probabilities
@@ -53,7 +62,10 @@ def row_step(
         to_probabilities(s, row, s.schedule == AUTO and uses_softmax(s), best)
         prediction = best
 
-    if not math.isnan(target):
+    if s.mode == SCORING:
+        loss = lane_losses(s, row, weights.shape[1], target) * weight
+        store(s.lane_loss, (0,), load(s.lane_loss, (0,)) + loss)
+    elif not math.isnan(target):
         observe(stats, scaler, s, row, entries)
         class_weight = weigh_class(s, target)
         if s.schedule == AUTO:
@@ -120,8 +132,8 @@ def row_steps(
 
 
 @compiled
-def add_up_lanes(weights: Floats, learner: Any, voted: Floats) -> None:
-    vote = load(learner[0].vote, (0,))
+def add_up_lanes(weights: Floats, shares: Floats, voted: Floats) -> None:
+    vote = load(shares, (0,))
     for slot in range(len(voted)):
         for vector in range(voted.shape[1]):
             voted[slot, vector] = total(vote * load(weights, (slot, vector, 0)))

@@ -1,8 +1,9 @@
-"""The baseline: it predicts the mean, or the class frequencies, of the rows before."""
+"""What the baselines predict: the mean or the class frequencies so far, and the last label."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,31 @@ def _weighted_mean(own: Any, shards: Sequence[Any]) -> Any:
     return own
 
 
+def _last_known(own: float | None, shards: Sequence[float | None]) -> float | None:
+    return next((last for last in reversed(shards) if last is not None), own)
+
+
 @dataclass(eq=False)
 class Baseline(Part):
     """A shard starts from a copy of it."""
 
     counts: Floats = merged(_gains_added, lambda: np.zeros(0))  # The weight of each class.
     target: Any = merged(_weighted_mean, lambda: record("weight", "mean"))
+    last: float | None = merged(_last_known, NoneType)
+
+    def last_labels(self, labels: Floats) -> Floats:
+        """For each row, the last of the labels before it; NaN if there is none."""
+        known = np.append(np.nan if self.last is None else self.last, labels)
+        if np.isnan(labels).any():
+            known = known[np.maximum.accumulate(np.arange(len(known)) * ~np.isnan(known))]
+        return known[:-1]
 
     def predict(self, scored: Scored) -> Scored:
         """The same rows with the baseline's predictions. It learns each after predicting it."""
         self.make_room(scored.scores.shape[1])
         predictions, scores = np.empty(len(scored.actual)), np.empty_like(scored.scores)
         _predict(self.counts, self.target, scored.actual, scored.weights, predictions, scores)
+        self.last = float(scored.actual[-1]) if len(scored.actual) else self.last
         return scored._replace(predictions=predictions, scores=scores)
 
     def make_room(self, classes: int) -> None:
@@ -44,6 +58,7 @@ class Baseline(Part):
 
     def renumber(self, numbers: Integers, classes: int) -> None:
         self.counts = np.bincount(numbers[: len(self.counts)], self.counts, classes).astype(float)
+        self.last = None if self.last is None else float(numbers[int(self.last)])
 
 
 @compiled
@@ -57,10 +72,12 @@ def _predict(
 ) -> None:
     s = target[0]
     for i in range(len(actual)):
+        is_label = not math.isnan(actual[i])
         if scores.shape[1] == 0:
             predictions[i] = s.mean
-            s.weight += weights[i]
-            s.mean += weights[i] / s.weight * (actual[i] - s.mean)
+            if is_label:
+                s.weight += weights[i]
+                s.mean += weights[i] / s.weight * (actual[i] - s.mean)
             continue
         total, best = 0.0, 0
         for c in range(scores.shape[1]):
@@ -69,4 +86,5 @@ def _predict(
         predictions[i] = best if total > 0.0 else math.nan
         for c in range(scores.shape[1]):
             scores[i, c] = counts[c] / total if counts[c] > 0.0 else math.nan
-        counts[int(actual[i])] += weights[i]
+        if is_label:
+            counts[int(actual[i])] += weights[i]

@@ -29,13 +29,11 @@ class DriftDetector(Part):
 
     cusum: Any = kept(lambda: record("rows", "mean", "variance", "excess"))
     count: int = kept()
-    alarms: list[int] = kept(list)  # The latest, by the count of rows scored.
+    alarms: list[int] = kept(list)  # The latest, by the count of labelled rows.
 
     def add(self, scored: Scored, rows_before: int) -> None:
         done = 0
-        while (
-            done := _watch(self.cusum, scored.actual, scored.predictions, scored.scores, done)
-        ) > 0:
+        while (done := _watch(self.cusum, *scored, done)) > 0:
             self.count += 1
             self.alarms = [*self.alarms, rows_before + done][-MOST_ALARMS:]
             log.warning(
@@ -44,10 +42,14 @@ class DriftDetector(Part):
 
 
 @compiled
-def _watch(cusum: Any, actual: Floats, predictions: Floats, scores: Floats, start: int) -> int:
+def _watch(
+    cusum: Any, actual: Floats, weights: Floats, predictions: Floats, scores: Floats, start: int
+) -> int:
     """The count of rows up to and including the next alarm; 0 if there is none."""
     s = cusum[0]
     for i in range(start, len(actual)):
+        if weights[i] == 0:
+            continue
         if scores.shape[1]:
             loss = 1.0 if predictions[i] != actual[i] else 0.0
         else:

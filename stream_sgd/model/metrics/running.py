@@ -12,6 +12,12 @@ from stream_sgd.model.classes import Classes
 from stream_sgd.model.metrics.accumulators import ClassAccumulator, RegressionAccumulator, Scored
 
 
+class Uninformed(float):
+    """What a regressor predicts before it has learnt anything: 0, which `R2` does not score."""
+
+    __slots__ = ()
+
+
 class Metric(ABC):
     """river's `update` and `get`. Rows wait in a list, and are added up a block at a time."""
 
@@ -23,7 +29,7 @@ class Metric(ABC):
         self._waiting: list[tuple[float, float, float]] = []
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
-        """Score one prediction. A row with no target is passed over."""
+        """Score one prediction. A row with no target, or no prediction, is passed over."""
         weight = w if w == 1.0 else to_weight(w)
         self._waiting.append((self._number(y_true), weight, self._number(y_pred)))
         if len(self._waiting) == self.MOST_WAITING:
@@ -33,6 +39,7 @@ class Metric(ABC):
         """The metric so far; None while it is undefined."""
         actual, weights, predictions = np.array(self._waiting, float).reshape(-1, 3).T.copy()
         self._waiting.clear()
+        weights[np.isnan(predictions)] = 0
         return self._add(Scored(actual, weights, predictions, np.zeros((0, 0))))
 
     def works_with(self, model: base.Estimator) -> bool:
@@ -66,19 +73,18 @@ class R2(Metric):
         self._sums = RegressionAccumulator()
 
     def _number(self, value: Any) -> float:
-        return to_number(value)
+        return nan if type(value) is Uninformed else to_number(value)
 
     def _add(self, scored: Scored) -> float | None:
-        scored.weights[np.isnan(scored.predictions)] = 0
         self._sums.add(scored)
         return self._sums.r2
 
 
 class Accuracy(Metric):
-    """The share of rows whose label was predicted. No prediction counts as a wrong one.
+    """The share of rows whose label was predicted.
 
     >>> accuracy = Accuracy()
-    >>> for actual, predicted in [("good", None), ("good", "Good")]:
+    >>> for actual, predicted in [("good", None), ("good", "bad"), ("good", "Good")]:
     ...     accuracy.update(actual, predicted)
     >>> accuracy.get()
     0.5

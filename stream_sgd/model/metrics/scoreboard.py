@@ -1,4 +1,4 @@
-"""A run's metrics: of all rows, of the most recent and of the baseline; their history; drift."""
+"""A run's metrics: of all rows, of the most recent and of the baselines; their history; drift."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_sgd.checkpoint.parts import Part, Tree, by_itself, kept, merged, summed
 from stream_sgd.data.values import Task
-from stream_sgd.jit.types import Integers
+from stream_sgd.jit.types import Floats, Integers
 from stream_sgd.model.metrics.accumulators import (
     Accumulator,
     RegressionAccumulator,
@@ -55,6 +55,7 @@ class RecentRows:
 class Scoreboard(Part):
     overall: Accumulator = merged(by_itself)
     baseline: Accumulator = merged(by_itself)
+    persistence: Accumulator = merged(by_itself)  # It repeats the last label.
     guesser: Baseline = merged(by_itself, Baseline)
     window: int = kept(lambda: RECENT_ROWS)
     recent: RecentRows = merged(by_itself, RecentRows)
@@ -66,20 +67,36 @@ class Scoreboard(Part):
 
     @classmethod
     def of(cls, task: Task, probabilities: bool) -> "Scoreboard":
-        return cls(new_accumulator(task, probabilities), new_accumulator(task, probabilities))
+        sums = new_accumulator(task, probabilities)
+        return cls(sums, sums.emptied(), new_accumulator(task, probabilities=False))
 
-    def add(self, scored: Scored) -> None:
+    def add(self, scored: Scored, last_labels: Floats | None = None) -> None:
+        """`last_labels` has the last that was known when each row was predicted, if it came late.
+
+        A prediction from before any label is not scored.
+        """
         counted = ~np.isnan(scored.actual) & (scored.weights > 0)
         if not counted.all():
             scored = scored.rows(counted)
+        in_turn = self.guesser.last_labels(scored.actual)
+        last = in_turn if last_labels is None else last_labels[counted]
+        weights, is_blind = scored.weights, np.isnan(last)
+        if is_blind.any():
+            scored = scored._replace(weights=np.where(is_blind, 0.0, weights))
         self.drift.add(scored, self.rows)
-        self.recent.add(scored, self.window)
-        while len(scored.actual):
-            room = self.stride - self.rows % self.stride
-            part, scored = scored.rows(np.s_[:room]), scored.rows(np.s_[room:])
-            self.overall.add(part)
-            self.baseline.add(self.guesser.predict(part))
-            self.rows += len(part.actual)
+        self.recent.add(scored.rows(~is_blind) if is_blind.any() else scored, self.window)
+        self.persistence.add(scored._replace(predictions=last))
+        guessed = self.guesser.predict(scored._replace(weights=weights))._replace(
+            weights=scored.weights
+        )
+        done = 0
+        while done < len(weights):
+            part = np.s_[
+                done : (stop := min(done + self.stride - self.rows % self.stride, len(weights)))
+            ]
+            self.overall.add(scored.rows(part))
+            self.baseline.add(guessed.rows(part))
+            self.rows, done = self.rows + stop - done, stop
             if self.rows % self.stride == 0:
                 self._add_point()
 
@@ -96,12 +113,12 @@ class Scoreboard(Part):
 
     def for_shard(self) -> "Scoreboard":
         """An empty scoreboard whose baseline goes on from this one's."""
-        sums = self.overall.emptied(), self.overall.emptied()
+        sums = self.overall.emptied(), self.baseline.emptied(), self.persistence.emptied()
         return Scoreboard(*sums, deepcopy(self.guesser), self.window)
 
     def renumber(self, numbers: Integers, classes: int) -> None:
         """Give class c the number `numbers[c]`, of so many. Do this to all before a merge."""
-        for part in self.overall, self.baseline, self.guesser:
+        for part in self.overall, self.baseline, self.persistence, self.guesser:
             if classes and not isinstance(part, RegressionAccumulator):
                 part.renumber(numbers, classes)
         if classes:

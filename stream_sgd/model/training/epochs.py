@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from stream_sgd.data.batch import Batch
 from stream_sgd.data.values import is_missing, label_key
 from stream_sgd.jit.types import Integers
 from stream_sgd.model.base import Model
-from stream_sgd.model.metrics.accumulators import Accumulator, new_accumulator
+from stream_sgd.model.metrics.accumulators import Accumulator, Scored, new_accumulator
 from stream_sgd.model.settings import Training
 from stream_sgd.model.training.split import Split, split
 
@@ -96,10 +97,10 @@ class Epochs:
     def batches_of(self, part: list[range]) -> Iterator[Batch]:
         return (self.fetch(chunk, np.arange(len(chunk))) for chunk in part)
 
-    def score(self, part: list[range]) -> Accumulator:
+    def score(self, part: list[range], predict: Callable[[Batch], Scored]) -> Accumulator:
         sums = new_accumulator(self.model.task, self.model.has_probabilities)
         for batch in self.batches_of(part):
-            sums.add(self.model.process(batch, learn=False))
+            sums.add(predict(batch))
         return sums
 
     def _rest_of_epoch(self) -> Iterator[tuple[range, Integers]]:
@@ -121,7 +122,9 @@ class Epochs:
             return
         cost = self.model.objective
         if self.validation:
-            cost = -(self.score(self.validation).headline or 0)
+            cost = -(
+                self.score(self.validation, partial(self.model.process, learn=False)).headline or 0
+            )
         best = math.inf if progress.best is None else progress.best
         progress.stalls = progress.stalls + 1 if cost > best - training.tolerance else 0
         progress.best = min(cost, best)
@@ -149,6 +152,8 @@ def fit_in_memory(model: Model, batch: Batch, training: Training) -> dict[str, A
 
     epochs = Epochs(model, len(batch.columns), training, plan, fetch, Progress())
     for part in epochs.batches():
-        model.process(part)
-    holdout = epochs.score(epochs.holdout)
+        model.process(part, is_repeat=epochs.progress.epoch > 0)
+    model.end_training()
+    model.answer_by(live=False)
+    holdout = epochs.score(epochs.holdout, model.predict)
     return holdout.metrics(model.labels, model.positive_label) if epochs.holdout else None

@@ -123,7 +123,7 @@ def _learn(
 ) -> list[Outcome] | None:
     """The round's outcomes, or None if the run is stopped first. `shards` is corrected in place."""
     state = loop.session.state
-    for_shard = State(state.model, state.scoreboard.for_shard())
+    for_shard = State(state.model.for_shard(), state.scoreboard.for_shard())
     start = worker.Start(pickle.dumps(for_shard), source.settings, source.roles)
     # A task, not scattered data: Dask can make it again if the workers that hold it are lost.
     shared = client.submit(worker.hold, start, pure=False)

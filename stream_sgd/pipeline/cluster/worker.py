@@ -1,6 +1,7 @@
 """What runs on a worker: the ordinary reader and row step, over one shard, on one thread."""
 
 import pickle
+import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -63,6 +64,10 @@ def hold(start: Start) -> Start:
 
 def learn_shard(start: Start, shard: Shard) -> Outcome:
     outcome = Outcome(pickle.loads(start.state), [])
+    first = shard[0].start
+    outcome.state.model.begin_shard(
+        zlib.crc32(f"{first.number} {first.offset} {first.line}".encode())
+    )
     segments, parser = outcome.segments, Parser()
 
     def blocks() -> Iterator[Block]:

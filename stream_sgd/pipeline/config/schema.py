@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from stream_sgd.data.feature_settings import FeatureSettings
 from stream_sgd.data.values import Task, name_key
 from stream_sgd.errors import SettingError
-from stream_sgd.model.settings import RECENT_ROWS, Settings, Training, resolve
+from stream_sgd.model.settings import RECENT_ROWS, Order, Settings, Training, resolve
 from stream_sgd.read.settings import STDIN, Roles, SourceSettings
 from stream_sgd.read.sources.paths import compression_of
 
@@ -62,6 +62,7 @@ class Pipeline:
     positive: str | None = None
     id: str | None = None
     weight: str | None = None
+    order: Order | None = None
     run_dir: str
     source: SourceSettings = field(default_factory=SourceSettings)
     labels: Labels = field(default_factory=Labels)
@@ -105,9 +106,15 @@ class Pipeline:
             **{key: getattr(self, key) for key in keys}, labels_apart=bool(self.labels.path)
         )
 
+    @property
+    def row_order(self) -> Order:
+        """`order`. A followed feed is in time order unless it says otherwise."""
+        return self.order or ("time" if self.source.follow else "any")
+
     def learning(self) -> dict[str, Any]:
         """The settings that a run cannot change once it has learnt, by dotted key."""
         model = resolve(self.model, self.task)
+        del model["sample_rows"]  # Nothing that the live model has learnt depends on it.
         if not isinstance(model["warm_start"], bool):  # The whole folder may have been moved.
             model["warm_start"] = Path(model["warm_start"]).name
         sections = {

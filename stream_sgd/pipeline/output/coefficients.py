@@ -14,8 +14,9 @@ MOST_COEFFICIENTS = 10_000
 
 def write_coefficients(path: Path, model: Model) -> None:
     """The strongest coefficients, for people. With three or more classes, a line for each."""
-    vectors = max(len(model.vector_labels), 1)
-    top = model.coefficients(max(MOST_COEFFICIENTS // vectors - 1, 0))
+    classes = len(model.labels)
+    top = model.coefficients(MOST_COEFFICIENTS // (classes if classes > 2 else 1) - 1)
+    vectors = len(top.intercept)
     names = arrow.from_strings(name for name in ["(intercept)", *top.names] for _ in range(vectors))
     columns = {
         "feature": lines.csv_text(names),
@@ -24,7 +25,7 @@ def write_coefficients(path: Path, model: Model) -> None:
     }
     if vectors > 1:
         columns["class"] = lines.csv_text(
-            arrow.from_strings([*map(str, model.labels)] * (len(top.names) + 1))
+            arrow.from_strings([*map(str, top.labels)] * (len(top.names) + 1))
         )
     with archive.replacing(path) as file:
         file.write(lines.csv_header(columns) + lines.csv_lines(columns.values()))

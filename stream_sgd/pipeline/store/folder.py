@@ -40,11 +40,17 @@ def locate(model: str | Path) -> Path:
     return path
 
 
-def load(model: str | Path) -> "Estimator":
-    """The model of a pipeline file, a run folder or a checkpoint file."""
+def load(model: str | Path, *, live: bool = False) -> "Estimator":
+    """The model of a pipeline file, a run folder or a checkpoint file.
+
+    A run's answers as `predict` does, and one that `save` wrote as it did. With `live`, it is the
+    live model that answers.
+    """
     from stream_sgd.model.estimators import restore
 
-    return restore(archive.read_model(locate(model))["model"])
+    estimator = restore(archive.read_model(locate(model))["model"])
+    estimator.answer_by(live or estimator.answers_live)
+    return estimator
 
 
 class Folder:

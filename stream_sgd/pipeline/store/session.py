@@ -10,7 +10,7 @@ from pathlib import Path
 from stream_sgd.checkpoint import archive
 from stream_sgd.checkpoint.parts import Tree
 from stream_sgd.data.batch import BadRow
-from stream_sgd.data.values import label_key
+from stream_sgd.data.values import label_key, name_key
 from stream_sgd.errors import SettingError, StreamSGDError, UsageError, quoted, suggestion
 from stream_sgd.pipeline.config.schema import Pipeline
 from stream_sgd.pipeline.output.coefficients import write_coefficients
@@ -23,6 +23,7 @@ from stream_sgd.pipeline.output.files import (
 )
 from stream_sgd.pipeline.output.predictions import PredictionWriter, probability_columns
 from stream_sgd.pipeline.store.folder import Folder, check_unchanged, locate
+from stream_sgd.pipeline.store.refitter import Refitter
 from stream_sgd.pipeline.store.state import State
 from stream_sgd.read.layout.layout import Layout
 from stream_sgd.read.reader import open_source
@@ -42,21 +43,23 @@ def _has_rows(saved: Tree | None) -> bool:
 class Session(ExitStack):
     """Nothing in the folder changes until `begin`, so a run that is refused leaves it as it was."""
 
-    def __init__(self, pipeline: Pipeline, fresh: bool, stop: threading.Event) -> None:
+    def __init__(self, pipeline: Pipeline, fresh: bool, live: bool, stop: threading.Event) -> None:
         super().__init__()
-        self.pipeline, self.stop, self._fresh = pipeline, stop, fresh
+        self.pipeline, self.stop, self._fresh, self._live = pipeline, stop, fresh, live
         self.folder = Folder(Path(pipeline.run_dir))
-        self.has_begun = self.is_unsaved = False
+        self.has_begun = self.is_unsaved = self._has_saved_fit = False
         self.saved_at: float | None = None
         self._next_save = time.monotonic() + (pipeline.checkpoint.every_seconds or 0)
         self._files: dict[str, OutputFile] = {}
         self.predictions: PredictionWriter | None = None
         self.rows_before = 0
         self.on_save: Callable[[], None] = lambda: None
+        self.refitter = Refitter(lambda: self.state.model, self.folder.coefficients)
 
     def resume(self) -> None:
         """Lock the folder, and take up its newest checkpoint, if it has one."""
         self.enter_context(self.folder.locked())
+        self.callback(self.refitter.close)
         saved = None if self._fresh else archive.read_newest(self.folder.path)
         if saved and "rows" not in saved:
             raise UsageError(
@@ -106,9 +109,10 @@ class Session(ExitStack):
         """Write a checkpoint, and return its name."""
         began, state, settings = time.monotonic(), self.state, self.pipeline.checkpoint
         state.outputs = self._claims = self._synced()
-        name = self.folder.save(state.snapshot(), settings.keep, state.before_last_line)
+        name = self.folder.save(tree := state.snapshot(), settings.keep, state.before_last_line)
+        self._has_saved_fit = "fit" in tree["model"]
         self.on_save()
-        write_coefficients(self.folder.coefficients, state.model)
+        self.refitter.after_checkpoint()
         self.is_unsaved, self.saved_at = False, time.monotonic()
         rest = (self.saved_at - began) * (1 / SAVING_SHARE - 1)
         self._next_save = self.saved_at + max(settings.every_seconds or 0, rest)
@@ -126,10 +130,11 @@ class Session(ExitStack):
     def finish(self) -> None:
         if not self.has_begun:
             self.begin(self.state.layout)
-        if self.is_unsaved:
+        self.refitter.close()
+        # The last checkpoint holds the steady model, so that its readers need not fit it.
+        if (self.state.model.fit_steady().rows and not self._has_saved_fit) or self.is_unsaved:
             self.save()
-        elif self.saved_at is None:  # The last run may have ended between its checkpoint and this.
-            write_coefficients(self.folder.coefficients, self.state.model)
+        write_coefficients(self.folder.coefficients, self.state.model)
 
     def _new_state(self, sparse: bool) -> State:
         start = self.pipeline.model.warm_start
@@ -138,15 +143,37 @@ class Session(ExitStack):
                 "model.warm_start", "names the model to start from. A run resumes by itself."
             )
         path = locate(start) if start else None
-        if path and not sparse:
-            sparse = archive.read_model(path)["model"]["arguments"]["sparse"]
-        return State.begin(self.pipeline, sparse, path)
+        saved = archive.read_model(path) if path else {}
+        state = State.begin(
+            self.pipeline, sparse or bool(path and saved["model"]["arguments"]["sparse"]), path
+        )
+        if name_key(saved.get("roles", {}).get("target", self.pipeline.target)) != name_key(
+            self.pipeline.target
+        ):
+            state.model.forget_sample()  # Its labels are of something else.
+        return self._set_up(state)
 
     def _restore(self, saved: Tree) -> State:
         if self.pipeline.task == "classification":
             choices = {"classes": self.pipeline.classes, "positive": self.pipeline.positive}
             saved["model"]["arguments"] |= choices
-        return State.from_snapshot(saved)
+        may_change = {
+            "order": self.pipeline.row_order,
+            "sample_rows": self.pipeline.model.sample_rows,
+        }
+        # Whoever lowers it wants the rows gone from the disk, even if no new ones come.
+        self.is_unsaved |= (
+            saved["model"]["arguments"].get("sample_rows") != may_change["sample_rows"]
+        )
+        saved["model"]["arguments"] |= may_change
+        state = State.from_snapshot(saved)
+        self._has_saved_fit = state.model.is_fit_current()
+        return self._set_up(state)
+
+    def _set_up(self, state: State) -> State:
+        state.model.answer_by(self._live)
+        state.model.refits_itself = False
+        return state
 
     def _before_grown_line(self, saved: Tree) -> Tree:
         """If the last row was learnt from half a line, the checkpoint from before that row."""

@@ -10,6 +10,7 @@ from stream_sgd.checkpoint.parts import Part, Tree, by_itself, kept, merged
 from stream_sgd.model import estimators
 from stream_sgd.model.base import Model
 from stream_sgd.model.metrics.scoreboard import Scoreboard
+from stream_sgd.pipeline.blend import Blend
 from stream_sgd.pipeline.config.schema import Labels, Pipeline
 from stream_sgd.pipeline.late_labels import Waiting
 from stream_sgd.pipeline.store.counts import OUTCOMES, Counts
@@ -17,15 +18,6 @@ from stream_sgd.read.layout.layout import Layout
 from stream_sgd.read.sources.positions import Ledger
 from stream_sgd.read.sources.source import Cursor
 
-METRIC_NAMES = {
-    "r2": "R²",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "accuracy": "accuracy",
-    "log_loss": "log loss",
-    "macro_f1": "macro F1",
-    "roc_auc": "ROC AUC",
-}
 TRACED_COEFFICIENTS = 24
 
 
@@ -35,6 +27,7 @@ class State(Part):
     scoreboard: Scoreboard = merged(by_itself)
     rows: Counts = merged(by_itself, Counts)
     waiting: Waiting = kept(Waiting)
+    blend: Blend = kept(Blend)
     layout: Layout | None = kept(NoneType)
     cursor: Cursor = kept(dict)
     label_cursor: Cursor = kept(dict)
@@ -60,6 +53,7 @@ class State(Part):
             **vars(pipeline.model),
             "sparse": pipeline.model.sparse or sparse,
             "warm_start": warm_start or False,
+            "order": pipeline.row_order,
             # So that a loaded model can be given whole rows.
             "features": replace(pipeline.features, ignore=[*pipeline.features.ignore, *special]),
         }
@@ -98,13 +92,11 @@ class State(Part):
         self.scoreboard.window = pipeline.metrics.window
 
     def trace_coefficients(self) -> None:
-        top = self.model.coefficients(TRACED_COEFFICIENTS)
+        top = self.model.coefficients(TRACED_COEFFICIENTS, live=True)
         effects = [
             [name, *effects] for name, effects in zip(top.names, top.effects.tolist(), strict=True)
         ]
-        self.traces.append(
-            [self.rows.read, [str(label) for label in self.model.vector_labels], effects]
-        )
+        self.traces.append([self.rows.read, [str(label) for label in top.labels], effects])
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints, less `new_rows`."""
@@ -120,8 +112,14 @@ class State(Part):
             ("metrics", board.overall),
             ("recent", board.recent_sums()),
             ("baseline", board.baseline),
+            ("persistence", board.persistence),
         ):
             summary[key] = sums.metrics(labels, positive)
+        fit = model.latest_fit
+        summary["steady"] = (fit and fit.metrics) or board.overall.emptied().metrics(
+            labels, positive
+        )
+        summary |= {"order": model.order, "memory": fit and fit.memory}
         if self.holdout:
             summary["holdout"] = self.holdout
         if self.training:

@@ -91,6 +91,9 @@ class Trainer:
             if session.stop.is_set():
                 return
 
+        with self.loop.lock:
+            state.model.end_training()
+        state.model.fit_steady()
         holdout = new_accumulator(state.model.task, state.model.has_probabilities)
         step = BlockStep(State.of(state.model), learn=False, predictions=session.predictions)
         for part in epochs.validation, epochs.holdout, others:
@@ -135,7 +138,7 @@ class Trainer:
             with self.loop.lock:
                 part = batch.rows(start, end)
                 if progress.epoch:
-                    state.model.process(part)
+                    state.model.process(part, is_repeat=True)
                 else:
                     self.loop.step(part, arrow.to_integers(part.table[ROW]))
                 progress.rows += len(part)

@@ -33,6 +33,7 @@ from stream_sgd.model.kernel.arrays import (
     FADING,
     INTERCEPT,
     LAST_SEEN,
+    LEARNING,
     MARGINS,
     PAID,
     SEEN,
@@ -76,7 +77,7 @@ def auto_step(
     if weight == 0.0:
         return
     weight *= (s.rows + 1.0) / s.weight_sum  # Only relative weights matter, whatever their unit.
-    if s.regression:
+    if s.regression and s.mode == LEARNING:
         target = tame_target(weights, s, row, target, weight)
     last, rows = entries - 1, stats[INTERCEPT, SEEN]
     find_parts(stats, scaler, s, row, entries, rows)
@@ -86,7 +87,7 @@ def auto_step(
     q += level
 
     gain, is_penalised = gain_of_loss(s), s.l1 > 0.0 or s.l2 > 0.0
-    if not is_penalised:  # A correction would learn to undo a penalty.
+    if s.mode == LEARNING and not is_penalised:  # A correction would learn to undo a penalty.
         correct(s, row, weights.shape[1], target, gain, weight)
     softmax = uses_softmax(s)
     loss, curvature = softmax_slopes(s, row, int(target)) if softmax else (lanes(0.0), lanes(0.0))
@@ -104,7 +105,19 @@ def auto_step(
             penalise(weights, stats, s, row, last, vector, damping)
     if s.sums_objective:
         s.objective += total(load(s.vote, (0,)) * loss)
-    vote(s, loss * (weight if s.loss == LOG_LOSS else weight * gain))
+    if s.mode == LEARNING:
+        vote(s, loss * (weight if s.loss == LOG_LOSS else weight * gain))
+
+
+@inlined
+def lane_losses(s: Learner, row: Floats, vectors: int, target: float) -> Lanes:
+    if uses_softmax(s):
+        return softmax_slopes(s, row, int(target))[0]
+    loss = lanes(0.0)
+    for vector in range(vectors):
+        margins = load(row, (MARGINS, vector * WIDTH))
+        loss += loss_and_slope(s, margins, signed_target(s, target, vector))[0]
+    return loss
 
 
 @inlined

@@ -17,4 +17,14 @@ LANE_RATES = {
     "level_fixed":     (0.0,  0.0,  1.5, 0.015, 0.0, 0.03,  1.5, 1000.0),
     "overshoot":       (1.0,  1.0,  1.0, 1.0,   1.0, 1.7,   1.0, 1.2),
 }
+
+# The steady model's rows come shuffled, so all its lanes converge, at different speeds.
+STEADY_RATES = dict.fromkeys(LANE_RATES, (0.0,) * 8) | {
+    "number_fading":   (0.05, 0.15, 0.5, 0.1,  0.1,  0.1, 0.1, 1.5),
+    "whitened_newton": (0.0,  0.0,  0.0, 3.0,  3.0,  3.0, 3.0, 0.0),
+    "whitened_fading": (0.0,  0.0,  0.0, 0.03, 0.03, 0.2, 0.2, 2.0),
+    "sparse_fading":   (0.03, 0.1,  0.3, 0.1,  0.5,  0.2, 1.0, 2.0),
+    "level_fading":    (0.5,) * 8,
+    "overshoot":       (1.0,) * 8,
+}
 # fmt: on

@@ -10,6 +10,9 @@ from stream_sgd.model.kernel.arrays import INTERCEPT, MARGINS, OUTPUT, Learner
 DISCOUNT = 0.9985
 HOLD_FROM, HOLD_RMSES = 8.0, 30.0
 SAME_JUMP = 0.25  # Two wild errors that differ by less than this share are one jump in the level.
+# An error may be this many times the largest before it, which is slowly forgotten, and still count.
+TOLERANCE_GROWTH, TOLERANCE_DISCOUNT = 4.0, 0.9999
+TAIL_MEMORY = 100_000.0
 START_REVIEW, FALSE_START = 24.0, 100.0
 
 
@@ -21,25 +24,36 @@ def recent_mse(s: Learner) -> float:
 
 @inlined
 def tame_target(weights: Floats, s: Learner, row: Floats, target: float, weight: float) -> float:
-    """The target to learn. One wild one is held near the prediction; a second moves the level."""
+    """The target to learn. One wild one is held near the prediction; a second moves the level.
+
+    Rare large targets can be the whole point, as with insurance claims. So what is cut off them
+    goes into a long-run mean, `tail_mean`, which is added to every target instead.
+    """
     has_level = s.intercept_rate > 0.0
     if has_level and not s.warm and (s.rows == 0 or is_false_start(s, target)):
         start_again(weights, s, row)
         move_level(weights, row, target)
+    target += s.tail_mean
     error, limit = target - row[OUTPUT, 0], HOLD_RMSES * math.sqrt(recent_mse(s))
     is_wild = s.varied_rows >= HOLD_FROM and 0.0 < limit < abs(error)
     is_jump = is_wild and has_level and abs(error - s.last_excess) < SAME_JUMP * abs(error)
-    s.last_excess = error if is_wild else 0.0
+    s.last_excess, tolerated = error if is_wild else 0.0, error
     if is_jump:
         move_level(weights, row, error)
-        error = 0.0
+        error = tolerated = s.largest_error = 0.0
     elif is_wild:
-        error = math.copysign(limit, error)
+        size = min(max(limit, TOLERANCE_GROWTH * s.largest_error), abs(error))
+        error, tolerated = math.copysign(limit, error), math.copysign(size, error)
         target = row[OUTPUT, 0] + error
+    s.largest_error = max(TOLERANCE_DISCOUNT * s.largest_error, abs(tolerated))
+    if has_level and (is_wild or s.tail_mean):
+        change = (tolerated - error - s.tail_mean) * min(weight / min(s.rows + 1, TAIL_MEMORY), 1.0)
+        move_level(weights, row, change)
+        s.tail_mean, target = s.tail_mean + change, target + change
     s.error_sum = DISCOUNT * s.error_sum + weight * error * error
     s.error_rows = DISCOUNT * s.error_rows + weight
     s.varied_rows += s.error_sum > 0.0
-    return target
+    return float(target)
 
 
 @inlined
@@ -64,6 +78,7 @@ def start_again(weights: Floats, s: Learner, row: Floats) -> None:
         s.lane_loss[k] = s.quick_loss[k] = s.correction[k] = 0.0
         s.vote[k] = 1.0 / WIDTH
     row[OUTPUT, 0] = s.error_sum = s.error_rows = s.varied_rows = s.disagreement = 0.0
+    s.largest_error = s.tail_mean = 0.0
 
 
 @inlined

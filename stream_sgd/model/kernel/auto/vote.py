@@ -15,6 +15,7 @@ from stream_sgd.model.kernel.losses import LOG_LOSS, loss_and_slope
 QUICK_DISCOUNT, QUICK_WEIGHT = 0.5, 7.0  # The last few rows count extra.
 CLASS_TEMPERATURE, REGRESSION_TEMPERATURE = 3.0, 30.0  # The second is in mean squared errors.
 CORRECTION_RATE, CORRECTION_DISCOUNT, CAUTION = 0.5, 0.99, 7.0
+MEAN_VOTE_MEMORY = 0.25  # Of the rows so far.
 
 
 @inlined
@@ -58,3 +59,6 @@ def vote(s: Learner, loss: Lanes) -> None:
         recent = slow + QUICK_WEIGHT * quick
         shares = exp((least(recent) - recent) * (1.0 / temperature))
         store(s.vote, (0,), shares / total(shares) + load(s.correction, (0,)))
+    s.votes += 1.0
+    mean, share = load(s.mean_vote, (0,)), min(1.0 / (MEAN_VOTE_MEMORY * s.votes), 1.0)
+    store(s.mean_vote, (0,), mean + (load(s.vote, (0,)) - mean) * share)

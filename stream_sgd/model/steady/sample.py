@@ -1,0 +1,215 @@
+"""A bounded sample of the rows that have been learnt, in which their order plays no part.
+
+The *reservoir* holds rows from the whole stream. When it is full, it lowers the sampling rates of
+its largest strata, so a rare class is kept whole. From then on the *rings* hold the latest rows
+too, more densely, for `order: time`.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stream_sgd.checkpoint.parts import Tree
+from stream_sgd.data.values import MOST_CLASSES
+from stream_sgd.jit.memory import lengthened
+from stream_sgd.jit.types import Floats, Integers
+from stream_sgd.model.kernel.arrays import NUMBERS, OUTPUT, Encoded
+from stream_sgd.model.metrics.accumulators import Scored
+from stream_sgd.model.steady.pools import (
+    ARRIVAL,
+    CHANCE,
+    DRAW,
+    POSITION,
+    RINGS,
+    SAMPLE_STATE,
+    TARGET,
+    compact,
+    offer_rows,
+)
+from stream_sgd.model.steady.rows import SampledRows, starts_of, strata_of
+
+RESERVOIR_FLOATS, PAGE_FLOATS = 3_200_000, 60_000  # 25.6 MB, and 5.8 MB in all the rings.
+RESERVOIR_SHARE = 0.8  # Of `sample_rows`.
+THINNED_TO = 0.75
+_NOT_GIVEN = np.zeros((0, 0))
+
+
+class Sample:
+    """`learner` is the live model's record. With `most_rows`, bytes are not limited."""
+
+    def __init__(self, learner: Any, most_rows: int | None) -> None:
+        self._learner, self._state = learner, np.zeros(1, SAMPLE_STATE)
+        self._p, self._most_rows = self._state[0], most_rows
+        self._p["rates"] = 1.0
+        self._order = np.zeros((2, 0), np.int64)
+        self._reservoir, self._rings = np.zeros(0), np.zeros((RINGS, 2, 0))
+        self._is_lent = False  # Another thread may be reading the reservoir.
+        self._set_limits()
+
+    @property
+    def is_on(self) -> bool:
+        return self._most_rows != 0
+
+    @property
+    def rows(self) -> int:
+        """How many have been offered."""
+        return int(self._p["rows"])
+
+    @property
+    def arrays(self) -> tuple[Any, Integers, Floats, Floats]:
+        return self._state, self._order, self._reservoir, self._rings
+
+    def add_numbers(self, places: list[int]) -> None:
+        """As `Parameters.add_numbers`."""
+        self._set_arrivals(np.insert(self._order[ARRIVAL], places, 0))
+
+    def add(self, encoded: Encoded, scored: Scored, given: Floats = _NOT_GIVEN) -> None:
+        """Offer the rows whose `actual` is not NaN."""
+        inputs: tuple[Any, ...] = self._learner, *encoded, given, *scored
+        done = 0
+        while self.is_on and (done := offer_rows(done, *self.arrays, *inputs)) < len(scored.actual):
+            self._make_room()
+
+    def add_refused(self, row: Floats, tokens: int, target: float, weight: float) -> float:
+        """Offer again the row that `learn_and_offer` had no room for. Returns its prediction."""
+        columns, prediction = len(self._order[0]), float(self._p["refused_prediction"])
+        self._p["refused_prediction"] = 0.0
+        encoded = Encoded(row[NUMBERS : NUMBERS + 1], np.array([columns, columns + tokens]), row)
+        header = (np.full(1, value) for value in (target, weight, prediction))
+        self.add(encoded, Scored._make([*header, row[OUTPUT : OUTPUT + 1]]))
+        return prediction
+
+    def read(self, with_rings: bool = False) -> SampledRows:
+        """The rows as they are now. Another thread may read them while more are added."""
+        self._is_lent = True
+        reservoir = self._reservoir[: self._p["used"]]
+        rings = self._rings[:, :, : None if with_rings else 0].copy()
+        return SampledRows(
+            self._state.copy()[0], self._order.copy(), reservoir, rings, self._learner.copy()
+        )
+
+    def empty_for_shard(self) -> None:
+        """Keep only the rates, so that a shard sends back no row that would be dropped."""
+        self._reservoir, self._p["used"], self._p["kept"] = np.zeros(0), 0, 0
+        self._drop_rings()
+
+    def begin_shard(self, seed: int) -> None:
+        """Each shard counts its rows from the same number, so it needs draws of its own."""
+        self._p["seed"] = seed
+        self._drop_rings()
+
+    def merge(
+        self, shards: Sequence["Sample"], slots: list[Integers], classes: list[Integers]
+    ) -> None:
+        """Add each shard's rows, after the last one's. Its tokens and classes are renumbered."""
+        before = rows = self.rows
+        self._drop_rings()
+        for shard, own_slots, numbers in zip(shards, slots, classes, strict=True):
+            strata = numbers if len(numbers) else np.arange(2)
+            self._p["rates"][strata] = np.minimum(
+                self._p["rates"][strata], shard._p["rates"][: len(strata)]
+            )
+            self._drop_rows_over_rates()
+            theirs = shard.read()
+            for part, encoded in theirs.chunks(theirs.between(0, shard.rows), own_slots):
+                count, draw, target, weight, prediction, chance = (
+                    theirs.field(part.starts, n) for n in range(CHANCE + 1)
+                )
+                if len(numbers):
+                    target, prediction = numbers[np.array([target, prediction], np.intp)].astype(
+                        float
+                    )
+                given = np.array([count + rows - before, draw, chance])
+                self.add(encoded, Scored(target, weight, prediction, _NOT_GIVEN), given)
+            rows += shard.rows - before
+        self._p["rows"] = rows
+        self._set_limits()
+        self._start_rings()
+
+    def snapshot(self) -> Tree:
+        used = self._p["page_used"]
+        pages = {
+            f"{ring} {page}": self._rings[ring, page, : used[ring, page]]
+            for ring, page in zip(*used.nonzero(), strict=True)
+        }
+        return {
+            "state": self._state,
+            "most_rows": self._most_rows,
+            "arrivals": self._order[ARRIVAL],
+            "reservoir": self._reservoir[: self._p["used"]],
+            "pages": pages,
+        }
+
+    def restore(self, saved: Tree) -> None:
+        """It may have been saved under another `most_rows`."""
+        for name in saved["state"].dtype.names:
+            self._state[name] = saved["state"][name]
+        self._set_arrivals(saved["arrivals"])
+        self._reservoir = saved["reservoir"].copy()
+        if saved["most_rows"] != self._most_rows:
+            self._drop_rings()
+            self._set_limits()
+            while self._p["kept"] > self._p["most_kept"] or self._p["used"] > self._most_floats:
+                self._thin()
+            self._start_rings()
+        elif self._p["rates"].min() < 1 and self._p["most_in_page"]:
+            self._rings = np.zeros((RINGS, 2, PAGE_FLOATS))
+            for key, rows in saved["pages"].items():
+                ring, page = map(int, key.split())
+                self._rings[ring, page, : len(rows)] = rows
+
+    def _set_limits(self) -> None:
+        self._most_floats = self._p["most_kept"] = self._p["most_in_page"] = sys.maxsize
+        if self._most_rows is None:
+            self._most_floats = RESERVOIR_FLOATS
+        else:
+            self._p["most_kept"] = math.ceil(RESERVOIR_SHARE * self._most_rows)
+            self._p["most_in_page"] = (self._most_rows - self._p["most_kept"]) // (2 * RINGS)
+
+    def _set_arrivals(self, arrivals: Integers) -> None:
+        self._order = np.array([np.zeros_like(arrivals), arrivals])
+        self._order[POSITION, arrivals[arrivals > 0] - 1] = np.flatnonzero(arrivals) + 1
+
+    def _make_room(self) -> None:
+        size = len(self._reservoir)
+        if self._p["kept"] < self._p["most_kept"] and size < self._most_floats:
+            # Pages cost nothing until they are written, so grow in long strides and copy little.
+            room = min(max(40 * size, 2_000), 2 * size + RESERVOIR_FLOATS, self._most_floats)
+            self._reservoir, self._is_lent = lengthened(self._reservoir, room), False
+        else:
+            self._thin()
+            self._start_rings()
+
+    def _start_rings(self) -> None:
+        if not self._rings.size and self._p["most_in_page"] and self._p["rates"].min() < 1:
+            self._rings, self._p["page_since"] = np.zeros((RINGS, 2, PAGE_FLOATS)), self._p["rows"]
+
+    def _drop_rings(self) -> None:
+        self._rings = np.zeros((RINGS, 2, 0))
+        for name in "page", "page_used", "page_kept", "page_since", "most_in_page":
+            self._p[name] = 0
+
+    def _thin(self) -> None:
+        """Cut the largest strata to one size, such that THINNED_TO of the rows are left."""
+        sizes = np.bincount((listed := self._list_rows())[1], minlength=MOST_CLASSES)
+        ascending = np.sort(sizes)
+        left = THINNED_TO * sizes.sum() - ascending.cumsum() + ascending
+        largest = (left / np.arange(MOST_CLASSES, 0, -1)).max()
+        self._p["rates"][sizes > largest] *= largest / sizes[sizes > largest]
+        self._drop_rows_over_rates(listed)
+
+    def _list_rows(self) -> tuple[Integers, Integers]:
+        """Where each row of the reservoir starts, and its stratum."""
+        starts = starts_of(self._reservoir, self._p["kept"], self._learner[0])
+        return starts, strata_of(self._reservoir[starts[:-1] + TARGET], self._learner[0])
+
+    def _drop_rows_over_rates(self, listed: tuple[Integers, Integers] | None = None) -> None:
+        starts, strata = listed or self._list_rows()
+        keep = self._reservoir[starts[:-1] + DRAW] < self._p["rates"][strata]
+        if not keep.all():
+            if self._is_lent:
+                self._reservoir, self._is_lent = lengthened(self._reservoir, 0), False
+            self._p["used"], self._p["kept"] = compact(self._reservoir, starts, keep), keep.sum()
