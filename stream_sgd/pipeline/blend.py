@@ -39,8 +39,10 @@ class Share(Part):
 
     @property
     def value(self) -> float:
-        doubt = self.distance + CAUTION * self.error / max(self.labels, 1.0)
-        return min(max(self.gain / doubt, 0.0), 1.0) if doubt else 0.0
+        if self.gain <= 0 or not self.distance:
+            return 0.0
+        unexplained = max(self.error - self.gain / self.distance * self.gain, 0.0)
+        return min(self.gain / (self.distance + CAUTION * unexplained / self.labels), 1.0)
 
     def learn(self, errors: Floats, distances: Floats) -> Floats:
         """Take in late labels. Returns the share before the first, and after each."""

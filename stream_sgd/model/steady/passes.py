@@ -40,6 +40,7 @@ GROWTH, PATIENCE, LEAST_GAIN = 1.3, 2, 0.003
 
 # Work is counted in weights stepped: a row's own overhead and a token's cache misses count extra.
 ROW_WORK, TOKEN_WORK = 10, 2
+MOST_PASSES = 200  # On rows that can be told apart perfectly, the loss never stops falling.
 PASSES_EXPECTED = 32  # Only as many folds get a learner as the budget has so many passes for.
 
 
@@ -123,7 +124,7 @@ def fit_rows(
     work = len(rows.starts) * (sample.state["columns"] + ROW_WORK) + TOKEN_WORK * rows.tokens.sum()
     passes = budget / (work * live.weights.shape[1])
     folds = [Fold(blank, learnt, held, step) for learnt, held in _deal(rows, live, passes)]
-    _learn_while_gaining(folds, passes / len(folds), rng)
+    _learn_while_gaining(folds, min(passes / len(folds), MOST_PASSES), rng)
 
     if extrapolates:
         scaler[LIMIT] = np.maximum(scaler[LIMIT], Z_LIMIT)

@@ -14,7 +14,6 @@ import numpy as np
 
 from stream_sgd.checkpoint.parts import Tree
 from stream_sgd.data.values import MOST_CLASSES
-from stream_sgd.jit.memory import lengthened
 from stream_sgd.jit.types import Floats, Integers
 from stream_sgd.model.kernel.arrays import NUMBERS, OUTPUT, Encoded
 from stream_sgd.model.metrics.accumulators import Scored
@@ -178,10 +177,15 @@ class Sample:
         if self._p["kept"] < self._p["most_kept"] and size < self._most_floats:
             # Pages cost nothing until they are written, so grow in long strides and copy little.
             room = min(max(40 * size, 2_000), 2 * size + RESERVOIR_FLOATS, self._most_floats)
-            self._reservoir, self._is_lent = lengthened(self._reservoir, room), False
+            self._move_reservoir(room)
         else:
             self._thin()
             self._start_rings()
+
+    def _move_reservoir(self, room: int) -> None:
+        rows = self._reservoir[: self._p["used"]]
+        self._reservoir, self._is_lent = np.empty(room), False
+        self._reservoir[: len(rows)] = rows
 
     def _start_rings(self) -> None:
         if not self._rings.size and self._p["most_in_page"] and self._p["rates"].min() < 1:
@@ -211,5 +215,5 @@ class Sample:
         keep = self._reservoir[starts[:-1] + DRAW] < self._p["rates"][strata]
         if not keep.all():
             if self._is_lent:
-                self._reservoir, self._is_lent = lengthened(self._reservoir, 0), False
+                self._move_reservoir(len(self._reservoir))
             self._p["used"], self._p["kept"] = compact(self._reservoir, starts, keep), keep.sum()
