@@ -191,9 +191,8 @@ class Parameters:
     def voted(self, vote: str) -> "Parameters":
         """A frozen copy with a single lane, under the "vote" or the "mean_vote"."""
         weights = self.voted_weights(self.record["slots"], vote)[:, :, np.newaxis]
-        return self.like(
-            weights, self.stats[: len(weights), : SIZE + 1], self.scaler[:, : self.numbers]
-        )
+        stats = self.stats[: len(weights), : SIZE + 1].copy()
+        return self.like(weights, stats, self.scaler[:, : self.numbers])
 
     def list_ranks(self) -> None:
         """Call this whenever the scaler's ranks or columns have been changed from outside."""
@@ -234,7 +233,10 @@ class Parameters:
         self._restore_sample(saved.get("sample"))
 
     def like(self, weights: Floats, stats: Floats, scaler: Floats) -> "Parameters":
-        """Frozen ones with the same settings and classes, these arrays, and no sample."""
+        """Frozen ones with the same settings and classes, these arrays, and no sample.
+
+        A single lane is never learnt, so its weights and stats are shared, not copied.
+        """
         other = copy(self)
         other.learner = aligned_zeros(LEARNER.itemsize // 8).view(LEARNER)
         other.record, other.row = other.learner[0], self.row[:, :0]
@@ -242,7 +244,7 @@ class Parameters:
             other.record[name] = self.record[name]
         other.record["vote"][0], other.record["rows"] = 1.0, self.record["rows"]
         other.sample, other.is_frozen = Sample(other.learner, 0), True
-        other._adopt(weights, stats, scaler)
+        other._adopt(weights, stats, scaler, shares=weights.shape[2] == 1)
         other._restore_sample(None)
         return other
 
@@ -309,13 +311,13 @@ class Parameters:
         setattr(self, name, bound)
         return bound(sparse, target, weight)
 
-    def _adopt(self, weights: Floats, stats: Floats, scaler: Floats) -> None:
+    def _adopt(self, weights: Floats, stats: Floats, scaler: Floats, shares: bool = False) -> None:
         self.record["numbers"] = self.numbers = scaler.shape[1]
         self.slots = Slots(self.numbers)
         self.record["slots"], self.record["first_flag"] = len(weights), self.slots.flags.start
         self.record["first_token"] = self.slots.first_token
-        self.weights = enlarged(weights, *weights.shape)
-        self.stats = enlarged(stats, *stats.shape)
+        self.weights = weights if shares else enlarged(weights, *weights.shape)
+        self.stats = stats if shares else enlarged(stats, *stats.shape)
         self.scaler = enlarged(scaler, len(scaler), whole_vectors(self.numbers))
         self._unbind()
         self.fit_row(0)

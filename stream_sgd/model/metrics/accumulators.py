@@ -204,18 +204,22 @@ def _mean(values: list[float | None]) -> float | None:
 @compiled
 def _add_errors(sums: Any, actual: Floats, weights: Floats, predictions: Floats) -> None:
     """Welford's update for the targets' spread."""
-    s = sums[0]
+    s = sums[0]  # In locals, the sums stay in registers.
+    total, mean, deviance = s.weight, s.mean, s.deviance
+    squared, absolute = s.squared_error, s.absolute_error
     for i in range(len(actual)):
         y, weight = actual[i], weights[i]
         if math.isnan(y) or weight == 0:
             continue
-        deviation, error = y - s.mean, y - predictions[i]
-        share = weight / (s.weight + weight)
-        s.deviance += s.weight * share * deviation * deviation
-        s.weight += weight
-        s.mean += share * deviation
-        s.squared_error += weight * error * error
-        s.absolute_error += weight * abs(error)
+        deviation, error = y - mean, y - predictions[i]
+        share = weight / (total + weight)
+        deviance += total * share * deviation * deviation
+        total += weight
+        mean += share * deviation
+        squared += weight * error * error
+        absolute += weight * abs(error)
+    s.weight, s.mean, s.deviance = total, mean, deviance
+    s.squared_error, s.absolute_error = squared, absolute
 
 
 @inlined

@@ -13,7 +13,7 @@ import numpy as np
 from stream_sgd.data.values import MOST_CLASSES
 from stream_sgd.jit.compile import between, compiled, compiled_for_one_row, inlined
 from stream_sgd.jit.intrinsics import prefetch, unsigned
-from stream_sgd.jit.types import Flags, Floats, Integers
+from stream_sgd.jit.types import Floats, Integers
 from stream_sgd.model.encoding.hashing import MIXER, mix
 from stream_sgd.model.kernel.arrays import (
     FACTOR_BASE,
@@ -31,9 +31,10 @@ from stream_sgd.model.kernel.step import row_step
 HEADER = 8
 ROW_COUNT, DRAW, TARGET, WEIGHT, PREDICTION, CHANCE, WIDTH_THEN, TOKENS = range(HEADER)
 
-# Ring r holds the latest rows whose draw is between RING_RATIO to the -r and to the -(r + 1), so it
-# reaches that many times further back than ring r - 1. It has two pages, which are filled by turns.
-RINGS, RING_RATIO = 6, 4.0
+# Ring r holds the latest rows whose draw is under RING_RATES[r], but not under the next rate, so it
+# reaches four times as far back as ring r - 1. It has two pages, which are filled by turns.
+RINGS = 5
+RING_RATES = tuple(0.25 ** (ring + 1) for ring in range(RINGS))
 LARGEST_ROW = 1 << 18  # Floats. Making room for a larger one would cost many others.
 
 SAMPLE_STATE = np.dtype(
@@ -45,6 +46,7 @@ SAMPLE_STATE = np.dtype(
         ("kept", "i8"),  # and rows.
         ("most_kept", "i8"),
         ("rates", "f8", (MOST_CLASSES,)),  # By stratum: the reservoir takes draws below this.
+        ("sizes", "i8", (MOST_CLASSES,)),  # By stratum: its rows in the reservoir.
         ("page", "i8", (RINGS,)),  # The one that is being filled.
         ("page_used", "i8", (RINGS, 2)),
         ("page_kept", "i8", (RINGS, 2)),
@@ -66,6 +68,11 @@ def stratum_of(s: Learner, target: float) -> int:
 @inlined
 def floats_per_token(s: Learner) -> int:
     return 2 if s.sparse or s.interactions else 1
+
+
+@inlined
+def _size_of(row: Floats, s: Learner) -> int:
+    return HEADER + int(row[WIDTH_THEN] + floats_per_token(s) * row[TOKENS])
 
 
 @inlined
@@ -94,22 +101,22 @@ def offer(
     header: Header,
 ) -> bool:
     """Keep a row where its draw says. False if the reservoir needs room first."""
-    p, draw = state[0], header[DRAW]
+    p, draw, stratum = state[0], header[DRAW], stratum_of(s, header[TARGET])
     for j in range(s.numbers if p.columns < s.numbers else 0):
         if not (order[ARRIVAL, j] or math.isnan(x[j])):
             order[POSITION, p.columns], order[ARRIVAL, j] = j + 1, p.columns + 1
             p.columns += 1
     size = HEADER + p.columns + len(tokens) * floats_per_token(s)
 
-    if draw < p.rates[stratum_of(s, header[TARGET])] and size <= LARGEST_ROW:
+    if draw < p.rates[stratum] and size <= LARGEST_ROW:
         if p.used + size > len(reservoir) or p.kept == p.most_kept:
             return False
         _pack(reservoir[p.used :], p, order, s, x, sparse, tokens, header)
-        p.used, p.kept = p.used + size, p.kept + 1
-    if size <= rings.shape[2]:
-        ring = 0
-        for r in range(1, RINGS):
-            ring += draw < RING_RATIO**-r
+        p.used, p.kept, p.sizes[stratum] = p.used + size, p.kept + 1, p.sizes[stratum] + 1
+    if draw < RING_RATES[0] and size <= rings.shape[2]:
+        ring = -1
+        for rate in RING_RATES:
+            ring += draw < rate
         page = p.page[ring]
         if (
             p.page_used[ring, page] + size > rings.shape[2]
@@ -118,16 +125,7 @@ def offer(
             p.page[ring] = page = 1 - page
             p.page_used[ring, page] = p.page_kept[ring, page] = 0
             p.page_since[ring, page] = p.rows
-        _pack(
-            rings[ring, page, p.page_used[ring, page] :],
-            p,
-            order,
-            s,
-            x,
-            sparse,
-            tokens,
-            header,
-        )
+        _pack(rings[ring, page, p.page_used[ring, page] :], p, order, s, x, sparse, tokens, header)
         p.page_used[ring, page] += size
         p.page_kept[ring, page] += 1
     p.rows += 1
@@ -182,6 +180,8 @@ def offer_rows(
     """
     s = learner[0]
     for i in range(start, len(targets)):
+        for j in range(0, min(numbers.shape[1], 32), 8):  # Skipped rows defeat the processor's own.
+            prefetch(numbers, (i + 16, j))
         if math.isnan(targets[i]):
             continue
         if len(given):
@@ -232,22 +232,28 @@ def learn_and_offer(
 
 
 @compiled
-def find_starts(pool: Floats, per_token: int, starts: Integers) -> None:
+def find_starts(pool: Floats, learner: Any, starts: Integers) -> None:
     """Where each row starts, and the last one ends."""
     starts[0] = 0
     for i in range(len(starts) - 1):
-        at = starts[i]
-        starts[i + 1] = at + HEADER + int(pool[at + WIDTH_THEN] + per_token * pool[at + TOKENS])
+        prefetch(pool, (starts[i] + 256,))
+        starts[i + 1] = starts[i] + _size_of(pool[starts[i] :], learner[0])
 
 
 @compiled
-def compact(pool: Floats, starts: Integers, keep: Flags) -> int:
-    """Move the rows to `keep` to the front. Returns the floats that they take."""
-    used = 0
-    for i in range(len(keep)):
-        for at in between(starts[i], starts[i + 1] if keep[i] else 0):
-            pool[unsigned(used)], used = pool[at], used + 1
-    return used
+def drop_rows_over_rates(state: Any, reservoir: Floats, learner: Any) -> None:
+    """Move the rows whose draws are still under their rates to the reservoir's front."""
+    p, s, at, end = state[0], learner[0], 0, state[0].used
+    p.used, p.kept, p.sizes[:] = 0, 0, 0
+    while at < end:
+        prefetch(reservoir, (at + 256,))
+        row, to = reservoir[at:], reservoir[p.used :]
+        size, stratum = _size_of(row, s), stratum_of(s, row[TARGET])
+        if row[DRAW] < p.rates[stratum]:
+            for k in between(0, size):
+                to[k] = row[k]
+            p.used, p.kept, p.sizes[stratum] = p.used + size, p.kept + 1, p.sizes[stratum] + 1
+        at += size
 
 
 @compiled

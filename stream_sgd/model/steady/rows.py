@@ -11,7 +11,7 @@ from stream_sgd.jit.types import Floats, Integers
 from stream_sgd.model.kernel.arrays import ENTRY_FIELDS, Encoded, Learner
 from stream_sgd.model.steady.pools import (
     DRAW,
-    RING_RATIO,
+    RING_RATES,
     RINGS,
     ROW_COUNT,
     TARGET,
@@ -22,12 +22,6 @@ from stream_sgd.model.steady.pools import (
 )
 
 CHUNK_FLOATS = 1 << 16  # Rows are unpacked so many at a time, which stay in the cache.
-
-
-def starts_of(pool: Floats, rows: int, s: Learner) -> Integers:
-    starts = np.empty(rows + 1, np.int64)
-    find_starts(pool, 2 if s["sparse"] or s["interactions"] else 1, starts)
-    return starts
 
 
 def strata_of(targets: Floats, s: Learner) -> Integers:
@@ -47,7 +41,7 @@ class Rows(NamedTuple):
         return Rows(*(array[which] for array in self))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SampledRows:
     state: Any
     order: Integers
@@ -61,8 +55,7 @@ class SampledRows:
         starts = self._starts
         counts, draws, targets = (self.field(starts, name) for name in (ROW_COUNT, DRAW, TARGET))
         lacking = np.flatnonzero((p["page_since"].min(axis=1) > first) | (self.rings.size == 0))
-        complete_from = lacking.max(initial=-1) + 1
-        ring_rate = RING_RATIO**-complete_from if complete_from < RINGS else 0.0
+        ring_rate = (*RING_RATES, 0.0)[lacking.max(initial=-1) + 1]
         own_rates = p["rates"][strata_of(targets, s)]
         rates = np.maximum(own_rates, ring_rate)
         is_copy = (starts >= len(self.reservoir)) & (draws < own_rates)
@@ -112,9 +105,12 @@ class SampledRows:
 
     @cached_property
     def _starts(self) -> Integers:
-        p, s = self.state, self.learner[0]
-        found = [starts_of(self.reservoir, p["kept"], s)[:-1]]
+        def starts_of(pool: Floats, rows: int) -> Integers:
+            find_starts(pool, self.learner, starts := np.empty(rows + 1, np.int64))
+            return starts[:-1]
+
+        found = [starts_of(self.reservoir, self.state["kept"])]
         for number, page in enumerate(self.rings.reshape(2 * RINGS, -1) if self.rings.size else ()):
             first = len(self.reservoir) + number * len(page)
-            found.append(first + starts_of(page, p["page_kept"].flat[number], s)[:-1])
+            found.append(first + starts_of(page, self.state["page_kept"].flat[number]))
         return np.concatenate(found)

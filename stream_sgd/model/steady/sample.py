@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -20,17 +21,15 @@ from stream_sgd.model.metrics.accumulators import Scored
 from stream_sgd.model.steady.pools import (
     ARRIVAL,
     CHANCE,
-    DRAW,
     POSITION,
     RINGS,
     SAMPLE_STATE,
-    TARGET,
-    compact,
+    drop_rows_over_rates,
     offer_rows,
 )
-from stream_sgd.model.steady.rows import SampledRows, starts_of, strata_of
+from stream_sgd.model.steady.rows import SampledRows
 
-RESERVOIR_FLOATS, PAGE_FLOATS = 3_200_000, 60_000  # 25.6 MB, and 5.8 MB in all the rings.
+RESERVOIR_FLOATS, PAGE_FLOATS = 3_200_000, 72_000  # 25.6 MB, and 5.8 MB in all the rings.
 RESERVOIR_SHARE = 0.8  # Of `sample_rows`.
 THINNED_TO = 0.75
 _NOT_GIVEN = np.zeros((0, 0))
@@ -45,7 +44,7 @@ class Sample:
         self._p["rates"] = 1.0
         self._order = np.zeros((2, 0), np.int64)
         self._reservoir, self._rings = np.zeros(0), np.zeros((RINGS, 2, 0))
-        self._is_lent = False  # Another thread may be reading the reservoir.
+        self._readers: WeakSet[SampledRows] = WeakSet()  # While it has any, no row may move.
         self._set_limits()
 
     @property
@@ -83,16 +82,18 @@ class Sample:
 
     def read(self, with_rings: bool = False) -> SampledRows:
         """The rows as they are now. Another thread may read them while more are added."""
-        self._is_lent = True
         reservoir = self._reservoir[: self._p["used"]]
         rings = self._rings[:, :, : None if with_rings else 0].copy()
-        return SampledRows(
+        rows = SampledRows(
             self._state.copy()[0], self._order.copy(), reservoir, rings, self._learner.copy()
         )
+        self._readers.add(rows)
+        return rows
 
     def empty_for_shard(self) -> None:
         """Keep only the rates, so that a shard sends back no row that would be dropped."""
         self._reservoir, self._p["used"], self._p["kept"] = np.zeros(0), 0, 0
+        self._p["sizes"] = 0
         self._drop_rings()
 
     def begin_shard(self, seed: int) -> None:
@@ -108,10 +109,10 @@ class Sample:
         self._drop_rings()
         for shard, own_slots, numbers in zip(shards, slots, classes, strict=True):
             strata = numbers if len(numbers) else np.arange(2)
-            self._p["rates"][strata] = np.minimum(
-                self._p["rates"][strata], shard._p["rates"][: len(strata)]
-            )
-            self._drop_rows_over_rates()
+            rates = np.minimum(self._p["rates"][strata], shard._p["rates"][: len(strata)])
+            if (rates < self._p["rates"][strata]).any():
+                self._p["rates"][strata] = rates
+                self._drop_rows_over_rates()
             theirs = shard.read()
             for part, encoded in theirs.chunks(theirs.between(0, shard.rows), own_slots):
                 count, draw, target, weight, prediction, chance = (
@@ -184,7 +185,7 @@ class Sample:
 
     def _move_reservoir(self, room: int) -> None:
         rows = self._reservoir[: self._p["used"]]
-        self._reservoir, self._is_lent = np.empty(room), False
+        self._reservoir, self._readers = np.empty(room), WeakSet()
         self._reservoir[: len(rows)] = rows
 
     def _start_rings(self) -> None:
@@ -198,22 +199,13 @@ class Sample:
 
     def _thin(self) -> None:
         """Cut the largest strata to one size, such that THINNED_TO of the rows are left."""
-        sizes = np.bincount((listed := self._list_rows())[1], minlength=MOST_CLASSES)
-        ascending = np.sort(sizes)
+        ascending = np.sort(sizes := self._p["sizes"])
         left = THINNED_TO * sizes.sum() - ascending.cumsum() + ascending
         largest = (left / np.arange(MOST_CLASSES, 0, -1)).max()
         self._p["rates"][sizes > largest] *= largest / sizes[sizes > largest]
-        self._drop_rows_over_rates(listed)
+        self._drop_rows_over_rates()
 
-    def _list_rows(self) -> tuple[Integers, Integers]:
-        """Where each row of the reservoir starts, and its stratum."""
-        starts = starts_of(self._reservoir, self._p["kept"], self._learner[0])
-        return starts, strata_of(self._reservoir[starts[:-1] + TARGET], self._learner[0])
-
-    def _drop_rows_over_rates(self, listed: tuple[Integers, Integers] | None = None) -> None:
-        starts, strata = listed or self._list_rows()
-        keep = self._reservoir[starts[:-1] + DRAW] < self._p["rates"][strata]
-        if not keep.all():
-            if self._is_lent:
-                self._move_reservoir(len(self._reservoir))
-            self._p["used"], self._p["kept"] = compact(self._reservoir, starts, keep), keep.sum()
+    def _drop_rows_over_rates(self) -> None:
+        if self._readers:
+            self._move_reservoir(len(self._reservoir))
+        drop_rows_over_rates(self._state, self._reservoir, self._learner)

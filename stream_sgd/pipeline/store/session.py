@@ -112,7 +112,8 @@ class Session(ExitStack):
         name = self.folder.save(tree := state.snapshot(), settings.keep, state.before_last_line)
         self._has_saved_fit = "fit" in tree["model"]
         self.on_save()
-        self.refitter.after_checkpoint()
+        if self.has_begun:  # The first has no new rows.
+            self.refitter.after_checkpoint()
         self.is_unsaved, self.saved_at = False, time.monotonic()
         rest = (self.saved_at - began) * (1 / SAVING_SHARE - 1)
         self._next_save = self.saved_at + max(settings.every_seconds or 0, rest)
