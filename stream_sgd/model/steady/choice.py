@@ -87,15 +87,18 @@ class Chooser:
             rows = self._between(stop - memory, stop)
             if self._is_mixed(latest) and self._is_mixed(rows):
                 scored = self._try(rows, memory, latest)
-                # A burst of bad labels is in one part, and must not decide.
-                parts = np.array_split(np.arange(len(latest.starts)), PARTS_OF_A_TRIAL)
-                wins = sum(
-                    self._loss(scored.rows(p)) < (1 - CLEAR_GAIN) * self._loss(best.rows(p))
-                    for p in parts
-                )
-                if 2 * wins > PARTS_OF_A_TRIAL and self._loss(scored) < self._loss(best):
+                if self._clearly_beats(scored, best):
                     chosen, best = memory, scored
         return chosen, best
+
+    def _clearly_beats(self, scored: Scored, other: Scored) -> bool:
+        """On the whole, and in most parts: a burst of bad labels is in one, and must not decide."""
+        rows = np.arange(len(scored.actual))
+        on_the_whole, *in_parts = (
+            self._loss(scored.rows(part)) < (1 - CLEAR_GAIN) * self._loss(other.rows(part))
+            for part in (rows, *np.array_split(rows, PARTS_OF_A_TRIAL))
+        )
+        return on_the_whole and 2 * sum(in_parts) > PARTS_OF_A_TRIAL
 
     def _try(self, rows: Rows, memory: int | None, later: Rows) -> Scored:
         some = np.random.default_rng(0).permutation(len(rows.starts))[:MOST_TRIAL_ROWS]
