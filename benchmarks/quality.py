@@ -4,9 +4,11 @@ python -m benchmarks.quality [FOLDER]
 
 A peer is "tuned" by taking, for each stream, the best of its settings in hindsight. The peers'
 losses are kept in benchmarks/data, as they take minutes and do not depend on this package.
+Nobody's prediction from before any label is scored.
 """
 
 import json
+import logging
 import math
 import sys
 import tempfile
@@ -63,7 +65,7 @@ def river_losses(rows, targets, classes, optimiser, rate):
     for (numbers, marks), y in zip(rows, targets, strict=True):
         ones, y = dict.fromkeys(marks, 1.0), y == classes[1] if len(classes) == 2 else y
         x = scaler.transform_one(numbers) | ones
-        if not classes:
+        if not classes and seen:
             yield (model.predict_one(x) - y) ** 2
         elif y in seen:
             yield log_loss(model.predict_proba_one(x)[y])
@@ -85,7 +87,7 @@ def vw_losses(rows, targets, classes, options):
         pairs = [f"f{name.translate(clean)}:{value}" for name, value in numbers.items()]
         line = "| " + " ".join([*pairs, *(mark.translate(clean) for mark in marks)])
         guess, place = model.predict(line), classes.index(y) if classes else None
-        if not classes:
+        if not classes and seen:
             yield (guess - y) ** 2
         elif y in seen:
             yield log_loss(guess[place] if len(classes) > 2 else guess if place else 1 - guess)
@@ -131,6 +133,7 @@ def our_metrics(path):
 
 
 def report(title, paths):
+    paths = [path for path in paths if any(for_peers(path)[0][0])]  # The peers drop free text.
     with ProcessPoolExecutor() as pool:
         results = list(
             zip(paths, pool.map(peer_losses, paths), pool.map(our_metrics, paths), strict=True)
@@ -149,6 +152,7 @@ def report(title, paths):
 
 
 def main():
+    logging.disable(logging.WARNING)
     for title, paths in streams.groups(sys.argv[1:]).items():
         report(title, paths)
 

@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing, suppress
 
 import numpy as np
@@ -211,6 +212,23 @@ def test_a_list_is_scored_by_one_model_while_learning_goes_on(project):
         )
     feeder.join()
     assert run.predictions.equals(project.learnt(run.data).predictions)
+
+
+def test_a_served_feed_follows_a_change_but_not_a_burst(project):
+    frame = class_stream(40_000)
+    flipped = csv_lines(frame.assign(y=frame.y.map({"a": "b", "b": "a"})))
+    run = project.pipeline(csv_lines(frame[:20_000]), "classification", order="time")
+    port = port_of(project.start("run", run, "--follow", "--serve", "0"))
+
+    def prediction_after(lines, rows):
+        append(run.data, lines)
+        wait_until(lambda: ask(port, "/summary")[1]["rows"]["read"] == rows)
+        time.sleep(1)  # For the fit.
+        return ask(port, "/predict", {"x": 1, "z": 0})[1]["prediction"]
+
+    assert prediction_after(flipped[20_001:20_101], 20_100) == "a"
+    prediction_after(flipped[20_101:], 40_000)
+    wait_until(lambda: prediction_after([], 40_000) == "b")
 
 
 @needs("prometheus")
