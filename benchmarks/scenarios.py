@@ -91,7 +91,7 @@ def on_arrival(path):
             return stream_sgd.run(pipeline, source=source, fresh=True, live=live)
 
         blend, live = run(), run(live=True)
-        with mock.patch("stream_sgd.pipeline.blend.Share.value", 0.0):
+        with mock.patch("stream_sgd.pipeline.labels.blend.Share.value", 0.0):
             steady = run()
     found = blend["metrics"], steady["metrics"], live["metrics"], blend["baseline"]
     return list(map(streams.loss_of, found))

@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -28,6 +28,32 @@ log = logging.getLogger(__name__)
 
 class DamagedError(StreamSGDError):
     """A file that is not a whole checkpoint."""
+
+
+Check = Callable[[Tree], None]  # Raises anything if the parts of a checkpoint do not fit together.
+
+
+def _trust(_: Tree) -> None:
+    pass
+
+
+def expect(array: np.ndarray, *shape: int | None, dtype: type = np.float64) -> None:
+    """For a Check. A length of None is any."""
+    fits = array.ndim == len(shape) and all(
+        n in (None, m) for n, m in zip(shape, array.shape, strict=True)
+    )
+    require(fits and array.dtype == dtype, f"an array of {array.dtype} has the shape {array.shape}")
+
+
+def expect_indexes(values: np.ndarray, count: int) -> None:
+    require(
+        ((values >= 0) & (values < count) & (values % 1 == 0)).all(), "an index is out of range"
+    )
+
+
+def require(is_true: object, problem: str) -> None:
+    if not is_true:
+        raise ValueError(problem)
 
 
 @contextmanager
@@ -72,7 +98,7 @@ def _write_array(file: IO[bytes], array: np.ndarray) -> None:
     file.write(array.reshape(-1).view(np.uint8).data)
 
 
-def read(path: Path) -> Tree:
+def read(path: Path, check: Check = _trust) -> Tree:
     try:
         with zipfile.ZipFile(path) as archive:
             document = json.loads(archive.read(DOCUMENT))
@@ -90,7 +116,8 @@ def read(path: Path) -> Tree:
                 with archive.open(f"{name}.npy") as member:
                     node[leaf] = np.lib.format.read_array(member, allow_pickle=False)
                     member.read()  # The checksum is tested at the member's end.
-            return from_format_1(tree) if document["format"] == 1 else tree
+        check(tree := from_format_1(tree) if document["format"] == 1 else tree)
+        return tree
     except (UsageError, MemoryError):
         raise
     except (FileNotFoundError, PermissionError) as error:
@@ -122,19 +149,19 @@ def in_folder(run_dir: Path) -> list[Path]:
     return sorted(numbered, key=lambda path: int(path.stem))
 
 
-def read_newest(run_dir: Path) -> Tree | None:
+def read_newest(run_dir: Path, check: Check = _trust) -> Tree | None:
     """The newest checkpoint of a run folder that is whole; None if there is none at all."""
     damage = []
     for path in reversed(paths := in_folder(run_dir)):
         try:
-            tree = read(path)
+            tree = read(path, check)
         except DamagedError as error:
             damage.append(str(error))
             continue
         except UsageError:
             if path.exists() or in_folder(run_dir) == paths:
                 raise
-            return read_newest(run_dir)  # A live run has moved on since the listing.
+            return read_newest(run_dir, check)  # A live run has moved on since the listing.
         for problem in damage:
             log.warning(f"{problem} Falling back to the earlier {path.name}.")
         return tree
@@ -145,11 +172,11 @@ def read_newest(run_dir: Path) -> Tree | None:
     return None
 
 
-def read_model(path: Path) -> Tree:
+def read_model(path: Path, check: Check = _trust) -> Tree:
     """A checkpoint file, or the newest of a run folder."""
     if path.is_file() and not zipfile.is_zipfile(path) and path.suffix != ".ckpt":
         raise UsageError(f"{path} is not a stream-sgd checkpoint, a run folder or a pipeline.")
-    tree = read_newest(path) if path.is_dir() else read(path)
+    tree = read_newest(path, check) if path.is_dir() else read(path, check)
     if tree is None:
         raise UsageError(f"{path} holds no checkpoint. Train a model with `stream-sgd run` first.")
     return tree

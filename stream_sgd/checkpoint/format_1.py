@@ -20,7 +20,10 @@ def from_format_1(tree: Tree) -> Tree:
     as_read = {column["name"]: column for column in layout["columns"].values()} if layout else {}
 
     def columns(pairs: list[list[str]]) -> list[Tree]:
-        return [as_read.get(name, {}) | {"name": name, "kind": kind} for name, kind in pairs]
+        return [
+            as_read.get(name, {}) | {"name": name, "kind": kind, "spelling": "exact"}
+            for name, kind in pairs
+        ]
 
     model["encoder"]["columns"] = columns(model["encoder"]["columns"])
     model["parameters"] = parameters = model.pop("memory")
@@ -48,6 +51,7 @@ def from_format_1(tree: Tree) -> Tree:
         "cusum": _record("rows mean variance excess", drift["state"]),
     }
     waiting["shapes"] = list(map(columns, waiting["shapes"]))
+    waiting["ids"] = np.frombuffer(b"[[], []]", np.uint8)
     rows = run["rows"] | {key: notes.pop(key) for key in ("source_rows", "recent_bad", "reasons")}
     notes |= {"cursor": _cursor(run["ledger"]), "label_cursor": _cursor(run["label_ledger"])}
     return notes | {
@@ -93,6 +97,7 @@ def _layout(layout: Tree, na_values: list[str]) -> Tree:
         columns[spelling] = {
             **{"name": name, "role": role, "kind": kind, "unit": unit, "numbered": numbered},
             **({"day_first": day_first} if kind == "datetime" else {}),
+            **({"spelling": "exact"} if kind == "categorical" else {}),
             **(style if kind == "numeric" else {}),
             "missing": missing + na_values * (role != "id"),
         }

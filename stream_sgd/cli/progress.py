@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from stream_sgd.cli.terminal import log
@@ -87,18 +87,20 @@ def _bar(run: Run, status: Status) -> Iterator[None]:
 
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
     console, due = Console(file=sys.stderr), 0.0
-    with Progress(
+    bar = Progress(
         *columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("starting", total=None)
+    )
+    task = bar.add_task("starting", total=None)
 
-        def watch() -> None:
-            nonlocal due
-            if time.monotonic() >= due:
-                share, words = status.share, status.words()
-                bar.update(task, description=words, total=share and 1, completed=share)
+    def watch() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            share, words = status.share, status.words()
+            bar.update(task, description=words, total=share and 1, completed=share)
+            with suppress(OSError):  # The terminal has hung up, and the run has yet to save.
                 bar.refresh()
-                due = time.monotonic() + (1.0 if status.waited else BAR_SECONDS)
+            due = time.monotonic() + (1.0 if status.waited else BAR_SECONDS)
 
-        run.watch = watch
+    run.watch = watch
+    with bar:
         yield

@@ -11,9 +11,11 @@ from stream_sgd.data import arrow, dates, numbers
 from stream_sgd.data.feature_settings import Kind
 from stream_sgd.data.numbers import Style
 from stream_sgd.data.trimming import trimmed
-from stream_sgd.data.values import is_plain, name_key, to_moment, to_number
+from stream_sgd.data.values import is_plain, name_key, to_category, to_number, twin_key
 
 Role: TypeAlias = Literal["feature", "target", "id", "weight"]
+# How a category is matched. A code may be in full-width letters, and a word in any case as well.
+Spelling: TypeAlias = Literal["exact", "code", "word"]
 
 
 class Column(NamedTuple):
@@ -28,10 +30,13 @@ class Column(NamedTuple):
     unit: str = ""
     day_first: bool | None = None  # None if it is unknown, and then only ISO dates are read.
     numbered: bool = False  # For a target: whether its labels are numbers.
+    spelling: Spelling = "word"
+    width: int = 0  # That of codes with leading zeros, which a spreadsheet or pandas may drop.
+    is_twin: bool = False  # In Python, another column has the same name but for its letter case.
 
     @property
     def key(self) -> str:
-        return name_key(self.name)
+        return twin_key(self.name) if self.is_twin else name_key(self.name)
 
     @property
     def style(self) -> Style:
@@ -40,7 +45,13 @@ class Column(NamedTuple):
     @property
     def sentinels(self) -> list[float]:
         """The numbers that stand for a missing value, such as -9999."""
-        return [float(text) for text in map(self.style.plain, self.missing) if is_plain(text)]
+        exact = [float(text) for text in map(self.style.plain, self.missing) if is_plain(text)]
+        return [*exact, *(float(np.float32(number)) for number in exact if abs(number) < 1e38)]
+
+    @property
+    def rewrites_values(self) -> bool:
+        """Whether `parse_value` can change a word or a date."""
+        return bool(self.missing or self.width or self.day_first is not None)
 
     def parse(self, cells: arrow.Array) -> tuple[arrow.Array, dict[int, str]]:
         """Cells as floats, timestamps or trimmed strings, and a message for each bad row."""
@@ -58,6 +69,9 @@ class Column(NamedTuple):
             if self.kind == "datetime":
                 cells = arrow.blank_out(cells, pc.equal(cells, arrow.text("")))
                 return dates.parse(cells, bool(self.day_first))
+            if self.width:
+                padded = pc.ascii_lpad(cells, self.width, "0")
+                cells = pc.if_else(pc.ascii_is_decimal(cells), padded, cells)
         return cells, faults
 
     def parse_value(self, value: Any) -> Any:
@@ -74,7 +88,9 @@ class Column(NamedTuple):
         if self.kind == "numeric":
             number = to_number(value)
             return math.nan if self.missing and number in self.sentinels else number
-        return to_moment(value) if self.kind == "datetime" else value
+        if self.width and (code := to_category(value)).isdecimal():
+            return code.zfill(self.width)
+        return dates.to_moment(value) if self.kind == "datetime" else value
 
     def snapshot(self) -> dict[str, Any]:
         """Only what differs from the defaults, as there may be 100,000 columns."""

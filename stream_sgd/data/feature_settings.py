@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from stream_sgd.data.values import name_key
 from stream_sgd.errors import SettingError, quoted, suggestion
 
-Kind: TypeAlias = Literal["numeric", "categorical", "text", "datetime"]
+Kind: TypeAlias = Literal["numeric", "categorical", "text", "datetime", "tags"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 MOST_NAMED_FEATURES = 1 << 24
@@ -31,6 +31,7 @@ class FeatureSettings:
     categorical: Sequence[str] = ()
     text: Sequence[str] = ()
     datetime: Sequence[str] = ()
+    tags: Sequence[str] = ()
     interactions: Sequence[tuple[str, str]] = ()
     max_categories: int | None = None
 
@@ -61,6 +62,9 @@ class FeatureSettings:
             problem = f"{quoted(name)} is under features.{kinds[0]} too. Leave it under one."
             raise SettingError(f"features.{kinds[1]}", problem)
         return kinds[0] if kinds else None
+
+    def allows(self, name: object, kind: Kind | None) -> bool:
+        return self.uses(name) and self.kind_of(name) in (None, kind)
 
     def mentions(self) -> list[tuple[str, str]]:
         """(setting, name) for each name or pattern that should match a column."""

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, time, timedelta
 from functools import cached_property
 from numbers import Number
 from typing import Any
@@ -13,17 +13,20 @@ from typing import Any
 import numpy as np
 
 from stream_sgd.data import dates, numbers
-from stream_sgd.data.column import Column
+from stream_sgd.data.column import Column, Spelling
 from stream_sgd.data.feature_settings import Kind
 from stream_sgd.data.numbers import Style
-from stream_sgd.data.values import MISSING_WORDS, Category, Text, is_iso_date
+from stream_sgd.data.values import LISTS, MISSING_WORDS, Category, Text, is_iso_date
 from stream_sgd.errors import UsageError, quoted
 
 STRAY_SHARE = 0.05
 MANY_NUMBERS = 20
+MOST_PLACEHOLDERS = 3
 PROSE_WORDS = 4  # A column of mostly different values with this many words each is free text.
 
 _HEX_CODE = re.compile(r"[0-9a-f]{6,}", re.IGNORECASE)
+_LEADING_ZERO = re.compile(r"0[0-9]+")
+_LIST = re.compile(r"\[.*\]", re.DOTALL)
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}|\w+")
 
 log = logging.getLogger(__name__)
@@ -31,13 +34,15 @@ log = logging.getLogger(__name__)
 
 def kind_of_value(value: Any) -> Kind:
     """The kind that a Python value has by its type."""
-    if isinstance(value, Number | np.bool_):
+    if isinstance(value, Number | np.bool_ | timedelta):
         return "numeric"
+    if isinstance(value, LISTS):
+        return "tags"
     if isinstance(value, Text | Category):
         return "text" if isinstance(value, Text) else "categorical"
     if isinstance(value, str):
         return "datetime" if is_iso_date(value) else "categorical"
-    return "datetime" if isinstance(value, date | np.datetime64) else "categorical"
+    return "datetime" if isinstance(value, date | time | np.datetime64) else "categorical"
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,8 @@ class Evidence:
     column: Column
     values: Counter[str]  # Those that are not missing.
     style: Style
-    is_text: bool  # The format says that these are not numbers, as JSON's strings do.
+    is_text: bool = False  # The format says that these are strings, so a mix is no mistake.
+    must_choose: bool = False  # The rows are being learnt already, so a mix cannot be refused.
 
     def typed(self, given: Kind | None, before: Column | None, day_first: bool | None) -> Column:
         """The column with the `given` kind, or else the one that these cells show.
@@ -59,11 +65,17 @@ class Evidence:
         kind = given or ("numeric" if self.is_numeric() else self._other_kind())
         if kind == "numeric":
             unit = column.unit or (before.unit if before else "")
-            return column._replace(kind=kind, unit=unit, **self.style._asdict())
+            added = before.missing if before else () if given else self._placeholders
+            missing = tuple(dict.fromkeys([*column.missing, *added]))
+            return column._replace(kind=kind, unit=unit, missing=missing, **self.style._asdict())
+        if kind == "categorical" and before:
+            column = column._replace(spelling=before.spelling, width=before.width)
+        elif kind == "categorical":
+            column = column._replace(spelling=self.spelling(), width=self._width())
         if kind == "datetime":
             day_first = self._is_day_first(before) if day_first is None else day_first
             column = column._replace(day_first=day_first)
-        missing: tuple[str, ...] = MISSING_WORDS
+        missing = MISSING_WORDS
         if kind != "datetime" and ("NA" not in before.missing if before else self._is_codes()):
             missing = tuple(word for word in missing if word != "NA")
         return column._replace(kind=kind, missing=(*missing, *column.missing))
@@ -83,7 +95,8 @@ class Evidence:
             log.info(f"Column {quoted(self.column.name)} is read as numbers in {quoted(unit)}.")
             return unit
         # Seats such as 12A and ranks such as 2nd are words. 5 kg beside 11 lb is an error.
-        if not must_be_numbers and all(u.isalpha() and " " not in examples[u] for u in units):
+        are_words = all(u.isalpha() and " " not in examples[u] for u in units)
+        if self.must_choose or (are_words and not must_be_numbers):
             return ""
         first, second, *_ = (quoted(examples[unit]) for unit, _ in units.most_common())
         raise self._error(
@@ -102,9 +115,38 @@ class Evidence:
         return replace(self, column=column, values=bare)
 
     def is_numeric(self) -> bool:
-        if (self.is_text and not self.column.unit) or self._is_hashes:
+        if self._is_hashes or (self.column.role == "feature" and self._is_padded_codes):
             return False
+        if self._placeholders or (self.is_text and not self.column.unit):
+            return bool(self._placeholders or (self.values and not self._words))
         return self._is_nearly_all(self.values.total() - self._words.total())
+
+    def spelling(self) -> Spelling:
+        """Values with digits are codes, as are those with capitals in odd places."""
+        odd = sum(bool(re.search("[a-z][A-Z]", text)) for text in self.values)
+        with_digits = sum(any(map(str.isdigit, text)) for text in self.values)
+        return "code" if max(5 * odd, 2 * with_digits) > len(self.values) else "word"
+
+    def _width(self) -> int:
+        widths = {len(text) for text in self.values if text.isdecimal()}
+        return widths.pop() if self._is_padded_codes and len(widths) == 1 else 0
+
+    @cached_property
+    def _is_padded_codes(self) -> bool:
+        """Whole numbers, some of them with leading zeros."""
+        numbers = (text for text in self.values if text not in self._words)
+        is_padded = any(map(_LEADING_ZERO.fullmatch, self.values))
+        return is_padded and not self.column.unit and all(map(str.isdecimal, numbers))
+
+    @cached_property
+    def _placeholders(self) -> tuple[str, ...]:
+        """The few words among numbers, such as "-", that most likely stand for a missing value."""
+        words = self._words
+        are_few = len(words) <= MOST_PLACEHOLDERS and not re.search("[0-9]", "".join(words))
+        has_amounts = any(not text.isdecimal() and text not in words for text in self.values)
+        has_amounts &= self.values.total() >= MANY_NUMBERS
+        is_numeric = has_amounts or self._is_most(self.values.total() - words.total())
+        return tuple(sorted(words)) if self.must_choose and are_few and is_numeric else ()
 
     def _is_codes(self) -> bool:
         """Whether the values are upper-case codes such as EU, so that NA is a value too."""
@@ -114,13 +156,10 @@ class Evidence:
     def _other_kind(self) -> Kind:
         """The kind of a feature that is not numeric."""
         values, total = self.values, self.values.total()
-        if not self.is_text and not self._is_hashes:
+        if not (self.is_text or self.must_choose or self._is_hashes or self._is_padded_codes):
             self._refuse_half_numbers()
-        elif not self._words and len(values) >= MANY_NUMBERS:
-            log.warning(
-                f"Column {quoted(self.column.name)} holds numbers as strings, so they are "
-                "categories. To learn them as numbers, list it under features.numeric."
-            )
+        if self._is_nearly_all(self._where(_LIST.fullmatch).total()):
+            return "tags"
         if self._is_nearly_all(max(self._dates(day_first) for day_first in (False, True))):
             return "datetime"
         # Prose has spaces, or a script that does without them. A path or a UUID has neither.

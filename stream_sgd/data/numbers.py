@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 
 from stream_sgd.data import arrow, floats
 from stream_sgd.data.trimming import trimmed
-from stream_sgd.data.values import LARGEST_NUMBER, NUMBER_PATTERN, TRUTH_VALUES, is_plain, to_number
+from stream_sgd.data.values import (
+    LARGEST_NUMBER,
+    NUMBER_PATTERN,
+    TRUTH_VALUES,
+    is_plain,
+    narrow,
+    to_number,
+)
 from stream_sgd.errors import UsageError, quoted
 from stream_sgd.jit.types import Flags, Floats
 
@@ -46,7 +53,7 @@ class Style(NamedTuple):
 
     def plain(self, text: str) -> str:
         """`text` with a plain sign, a decimal point and no thousands separators."""
-        text = with_plain_sign(text)
+        text = with_plain_sign(narrow(text))
         if self.thousands and re.match(self.thousands_pattern, text):
             text = re.sub(f"[{self.separators}]", "", text)
         return text if self.decimal == "." else text.translate(_SWAPPED)
@@ -74,9 +81,10 @@ def split_unit(text: str) -> tuple[str, str]:
 
 
 def are_plain(column: arrow.Array) -> bool:
-    """Whether a column of strings has plain numbers, and nothing else but empty cells."""
+    """Whether a column of strings has plain numbers with no leading zeros, or empty cells."""
     plain, is_empty = _plain_cells(column), np.diff(arrow.to_bytes(column)[1]) == 0
-    return bool(plain.any() and (plain | is_empty).all())
+    is_padded = pc.any(pc.match_substring_regex(column, "^0[0-9]")).as_py()
+    return bool(plain.any() and (plain | is_empty).all() and not is_padded)
 
 
 def looks_like_number(text: str) -> bool:

@@ -6,6 +6,7 @@ out reference counting. There is no fastmath, because it reorders sums and so ch
 
 import hashlib
 import logging
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -35,11 +36,22 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Unlike numba's own, this does not first import all that a compilation would need."""
-        with suppress(OSError):
+        try:
             if (code := self._load_overload(signature, context)) is not None:
                 return code
+        except (
+            Exception
+        ):  # A crash or a full disk has damaged the cache, which can fail in any way.
+            with suppress(OSError):
+                self.flush()
         _say_once("Compiling the learner for this machine. Later runs start from the cache.")
         return None
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        with suppress(
+            OSError, EOFError, pickle.UnpicklingError
+        ):  # It will be compiled next time too.
+            super().save_overload(signature, code)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         checks_bounds = bool(numba.config.BOUNDSCHECK)

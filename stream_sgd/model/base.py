@@ -52,6 +52,7 @@ class Model(LiveModel):
             parameters = self._steady_parameters()
             saved = super().snapshot()
             saved["parameters"] = parameters.snapshot() | {"sample": None, "is_frozen": True}
+            saved["encoder"]["tallies"] = []
             saved["arguments"] |= {"sample_rows": 0} if self.has_two_models else {}
             frozen = type(self).__new__(type(self))
             frozen.__setstate__(saved)
@@ -76,7 +77,7 @@ class Model(LiveModel):
     def latest_fit(self) -> Fit | None:
         with self._lock:
             self._steady_parameters()
-            return self._fit
+            return self._usable(self._fit)
 
     def end_training(self) -> None:
         """What the epochs have trained is the steady model, unless the sample's is better."""
@@ -92,6 +93,7 @@ class Model(LiveModel):
         live, steady, start = [], [], 0
         use = Use.WAITING_ROWS if rows_wait else Use.UNLABELLED_ROWS
         with self._lock:
+            self._follow_kinds(batch)
             is_learnt = ~np.isnan(batch.targets) & (batch.weights > 0)
             labels = self._parameters.sample.rows + np.cumsum(is_learnt)
             new = [row for row, _ in self._classes.new_in(batch)]
@@ -134,7 +136,9 @@ class Model(LiveModel):
             fit = self._fit if self.refits_itself or self.is_fit_current() else None
             fits = {"fit": fit, "fit_for_arrivals": self._fit_for_arrivals}
             saved = {
-                name: own.snapshot(self._encoder) for name, own in fits.items() if own and own.rows
+                name: own.snapshot(self._encoder)
+                for name, own in fits.items()
+                if own and own.rows and own.revision == self._encoder.revision
             }
             # A run's `--live` is for that command alone.
             answers_live = self.answers_live and self.refits_itself
@@ -163,20 +167,23 @@ class Model(LiveModel):
         return self._trained_rows == self._parameters.sample.rows
 
     def _is_current(self, fit: Fit | None, growth: float) -> bool:
-        if fit is None or self._parameters.sample.rows >= fit.due_at(growth):
+        if (
+            fit is None
+            or not self._usable(fit)
+            or self._parameters.sample.rows >= fit.due_at(growth)
+        ):
             return False
-        return (fit.order, fit.classes, fit.is_trained) == (
-            self.order,
-            len(self._classes),
-            self._is_trained,
-        )
+        return (fit.order, fit.is_trained) == (self.order, self._is_trained)
+
+    def _usable(self, fit: Fit | None) -> Fit | None:
+        now = len(self._classes), self._encoder.revision
+        return fit if fit and (fit.classes, fit.revision) == now else None
 
     def _steady_parameters(self) -> Parameters:
         if self.refits_itself and not self.is_fit_current(GROWTH_FOR_READERS):
             self._fit = self._plan_fit()()
-        fit = self._fit
-        is_usable = fit and fit.classes == len(self._classes)
-        return (fit.for_encoder(self._encoder) if fit and is_usable else None) or self._parameters
+        fit = self._usable(self._fit)
+        return (fit.for_encoder(self._encoder) if fit else None) or self._parameters
 
     def _answering(self) -> Parameters:
         return self._parameters if self.answers_live else self._steady_parameters()

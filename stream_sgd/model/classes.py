@@ -47,7 +47,8 @@ class Classes:
         if len(self) + len(new) > MOST_CLASSES:
             raise LimitError(
                 f"The target has over {MOST_CLASSES:,} different labels, such as "
-                f"{quoted(new[-1])}. If it is a quantity, the task is regression."
+                f"{quoted(new[-1])}. If it is a quantity, the task is regression. "
+                "If some are strays, list the true ones under `classes`, and run again."
             )
 
     def add(self, label: Any) -> int:

@@ -61,6 +61,7 @@ def coefficients(
     is_named = np.ones(named, np.bool_)
     is_named[INTERCEPT], is_named[numbers] = False, scaler[COUNT] > 0
     is_named[flags] = stats[flags, SEEN] > 0
+    is_named[parameters.slots.first_token :] = ~encoder.vocabulary.is_retired
     slots = np.flatnonzero(is_named)
     if not (count and encoder.features.interactions):
         slots = slots[_strongest(effects[slots], most)]

@@ -1,6 +1,7 @@
 """SGDRegressor and SGDClassifier: river's interface over the compiled row step."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from math import nan
 from typing import Any, ClassVar, Self
@@ -10,6 +11,7 @@ from river import base
 
 from stream_sgd.checkpoint.parts import Tree
 from stream_sgd.data.batch import Batch
+from stream_sgd.data.provisional import Tally
 from stream_sgd.data.values import LARGEST_NUMBER, Task, is_missing, to_number, to_weight
 from stream_sgd.model.base import Model
 from stream_sgd.model.classes import Classes
@@ -30,7 +32,6 @@ class Estimator(Model):
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, sample_weight: Any = None) -> None:
         """Learn a pandas frame row by row, to the same bits as `learn_one`."""
         batch = self._read_frame(X, y, w if sample_weight is None else sample_weight)
-        self._classes.new_in(batch)  # Raises before anything is learnt, if there are too many.
         for part in _slices(batch):
             self.process(part)
 
@@ -48,6 +49,17 @@ class Estimator(Model):
         self.holdout_metrics = fit_in_memory(self, batch, Training(**training))
         return self
 
+    def clone(
+        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """river's, which would copy the attributes one by one, though they share arrays."""
+        clone: Self = base.Base.clone(self, new_params)  # type: ignore[type-var]
+        if include_attributes:
+            with self._lock:
+                saved = deepcopy(self.snapshot())
+            clone.__setstate__(saved | {"arguments": saved["arguments"] | (new_params or {})})
+        return clone
+
     def _has_learnt(self) -> bool:
         return bool(self._parameters.stats[INTERCEPT, SEEN])
 
@@ -55,17 +67,27 @@ class Estimator(Model):
         """Raises ValueError if any row is bad."""
         from stream_sgd.model.inputs import from_frame
 
-        table, columns = from_frame.to_table(X, self._encoder)
-        weights = from_frame.to_weights(w, len(X))
+        from_frame.refuse_other_order(X, y=y, w=w)
+        tallies: dict[str, Tally | None] = {}
+        table, columns = from_frame.to_table(X, self._encoder, tallies)
+        weights, labels = from_frame.to_weights(w, len(X)), list[Any]()
         if self.task == "regression":
-            return Batch(table, columns, from_frame.to_numbers(y, len(X), "y"), weights)
-        labels, codes = from_frame.to_labels(y, len(X))
-        return Batch(table, columns, np.where(codes < 0, np.nan, codes), weights, labels)
+            targets = from_frame.to_numbers(y, len(X), "y")
+        else:
+            labels, codes = from_frame.to_labels(y, len(X))
+            targets = np.where(codes < 0, np.nan, codes)
+        batch = Batch(table, columns, targets, weights, labels)
+        self._classes.new_in(batch)  # Raises before anything is learnt, if there are too many.
+        with self._lock:
+            self._follow_kinds(batch)
+            self._encoder.note_tallies(tallies)
+        return batch
 
     def _predict_frame(self, X: Any) -> Scored:
-        from stream_sgd.model.inputs.from_frame import to_table
+        from stream_sgd.model.inputs.from_frame import require_columns, to_table
 
         batch = Batch.unlabelled(*to_table(X, self._encoder), len(X))
+        require_columns(X, self.columns)
         return Scored.join([self.predict(part) for part in _slices(batch)])
 
 

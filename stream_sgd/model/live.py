@@ -1,9 +1,10 @@
 """The live model, which learns each row as it comes: its state, and taking a batch through it."""
 
 import math
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -15,14 +16,17 @@ from stream_sgd.data.batch import Batch
 from stream_sgd.data.column import Column
 from stream_sgd.data.feature_settings import FeatureSettings, to_feature_settings
 from stream_sgd.data.values import Task, label_key
-from stream_sgd.errors import SettingError, quoted
+from stream_sgd.errors import SettingError
 from stream_sgd.jit.types import Floats, Integers
+from stream_sgd.model.checks import check_model
 from stream_sgd.model.classes import Classes
 from stream_sgd.model.coefficients import Coefficients, coefficients
 from stream_sgd.model.encoding.encoder import Encoder
 from stream_sgd.model.encoding.from_arrow import Prepared
+from stream_sgd.model.forgetting import forget_classes, forget_columns
 from stream_sgd.model.inputs.from_dict import DictStepper
 from stream_sgd.model.kernel.arrays import OUTPUT, Encoded
+from stream_sgd.model.locks import new_lock
 from stream_sgd.model.merge import merge_parameters
 from stream_sgd.model.metrics.accumulators import Scored
 from stream_sgd.model.parameters import Parameters
@@ -41,7 +45,7 @@ class LiveModel(Settings):
         self.reset()
         warn_of_idle_settings(self, self.task)
         if not isinstance(self.warm_start, bool):
-            self._start_from(archive.read_model(Path(self.warm_start))["model"])
+            self._start_from(archive.read_model(Path(self.warm_start), check_model)["model"])
 
     def reset(self) -> None:
         """Forget all that has been learnt."""
@@ -52,12 +56,11 @@ class LiveModel(Settings):
         self.holdout_metrics: dict[str, Any] | None = None
         self._settings = resolve(self, self.task)
         features = to_feature_settings(self.features)
-        if features.interactions and self.sparse:
-            raise SettingError("sparse", "cannot be used with features.interactions.")
+        _refuse_sparse_pairs(features, self.sparse)
         self._parameters = Parameters(self._settings, self.task, bool(features.interactions))
         self._encoder = Encoder(features, self.sparse, self._parameters)
         self._stepper = DictStepper(self._encoder, self._parameters)
-        self._lock = threading.RLock()  # Even a prediction writes in the kernel's `row`.
+        self._lock = new_lock()  # Even a prediction writes in the kernel's `row`.
         self._declared = self._declared_classes()
         self._classes = self._declared.reopened()
 
@@ -113,9 +116,11 @@ class LiveModel(Settings):
         with self._lock:
             archive.write(Path(path), {"model": self.snapshot()})
 
-    def prepare(self, batch: Batch) -> Prepared:
+    def prepare(self, batch: Batch) -> Prepared | None:
         """The part of `process` that another thread may do beforehand."""
-        return self._encoder.prepare(batch)
+        with suppress(ValueError):  # A column is about to change its kind, or has just done so.
+            return self._encoder.prepare(batch)
+        return None
 
     def process(self, batch: Batch, learn: bool = True, is_repeat: bool = False) -> Scored:
         """The live model predicts each row and then, if it is labelled, learns it.
@@ -147,6 +152,32 @@ class LiveModel(Settings):
                 if self._classes.number(label) is None:
                     self._add_class(label)
 
+    def change_features(self, features: FeatureSettings) -> list[str]:
+        """Go on under other `features`. Returns the columns that are dropped or start afresh."""
+        with self._lock:
+            _refuse_sparse_pairs(features, self.sparse)
+            gone = [c for c in self.columns if not features.allows(c.name, c.kind)]
+            self.features = features
+            self._forget_columns({column.key for column in gone}, features)
+        return [column.name for column in gone]
+
+    def declare_classes(self, **choices: Any) -> Integers:
+        """Set `classes` and `positive`. Returns each class's new number: -1 if it is dropped."""
+        with self._lock:
+            vars(self).update(choices)
+            self._declared = declared = self._declared_classes()
+            is_kept = [not declared.closed or declared.number(c) is not None for c in self.labels]
+            numbers = np.where(is_kept, np.cumsum(is_kept) - 1, -1).astype(np.int64)
+            labels, self._classes = compress(self.labels, is_kept), declared.reopened()
+            for label in labels:
+                self._classes.add(label)
+            if not all(is_kept):
+                forget_classes(self._parameters, numbers)
+                self._stepper.forget()
+                self._encoder.revision += 1
+            self._declare_classes()
+        return numbers
+
     def begin_epoch(self, slower: float = 1.0) -> None:
         """Start to sum the objective anew, and divide an adaptive rate by `slower`."""
         self._parameters.begin_objective()
@@ -169,6 +200,7 @@ class LiveModel(Settings):
             "task": self.task,
             "arguments": self.arguments(),
             "labels": self.labels,
+            "holdout_metrics": self.holdout_metrics,
             "parameters": self._parameters.snapshot(),
             "encoder": self._encoder.snapshot(),
         }
@@ -204,6 +236,7 @@ class LiveModel(Settings):
     def __setstate__(self, saved: Tree) -> None:
         vars(self).update(saved["arguments"])
         self._take_over(saved, lambda: self._parameters.restore(saved["parameters"]))
+        self.holdout_metrics = saved.get("holdout_metrics")
 
     def _start_from(self, saved: Tree) -> None:
         if saved["task"] != self.task:
@@ -215,21 +248,27 @@ class LiveModel(Settings):
             raise SettingError(
                 "warm_start", "is a model with another scale, sparse or max_categories. Match them."
             )
+        other.change_features(self._encoder.features)
+        answering = other._answering()
         self._take_over(
-            saved, lambda: self._parameters.start_from(other._parameters, other._answering())
+            other.snapshot(), lambda: self._parameters.start_from(other._parameters, answering)
         )
-        for name, _, kind, *_ in self.columns:
-            features = self._encoder.features
-            if not features.uses(name) or features.kind_of(name) not in (None, kind):
-                raise SettingError(
-                    "warm_start",
-                    f"is a model that uses {quoted(name)} as {kind}. Match `features`.",
-                )
+
+    def _forget_columns(self, keys: set[str], features: FeatureSettings | None = None) -> None:
+        forget_columns(self._encoder, keys, features or self._encoder.features)
+        self._stepper.forget()
+
+    def _follow_kinds(self, batch: Batch) -> None:
+        """A column whose kind has changed starts afresh."""
+        if keys := self._encoder.with_other_kinds(batch.columns):
+            self._parameters.refuse_if_frozen()
+            self._forget_columns(keys)
 
     def _take_over(self, saved: Tree, take_weights: Callable[[], None]) -> None:
         """Saved classes keep their numbers, so those that were declared come after them."""
         self._start_empty()
-        self.add_classes(tuple(c) if isinstance(c, list) else c for c in saved["labels"])
+        for label in saved["labels"]:
+            self._add_class(tuple(label) if isinstance(label, list) else label)
         self._encoder.restore(saved["encoder"])
         take_weights()
         self._declare_classes()
@@ -243,6 +282,8 @@ class LiveModel(Settings):
     def _process(
         self, batch: Batch, learn: bool, is_repeat: bool = False, by: Parameters | None = None
     ) -> tuple[Scored, Encoded]:
+        if learn:
+            self._follow_kinds(batch)
         actual, new_classes = self._classes.number_targets(batch)
         targets = np.where((batch.weights > 0) & learn, actual, np.nan)
         is_learnt, parameters = ~np.isnan(targets), by or self._parameters
@@ -292,3 +333,8 @@ class LiveModel(Settings):
         return (
             dict(zip(self.labels, by_vector, strict=True)) if len(by_vector) > 1 else by_vector[0]
         )
+
+
+def _refuse_sparse_pairs(features: FeatureSettings, sparse: bool) -> None:
+    if features.interactions and sparse:
+        raise SettingError("sparse", "cannot be used with features.interactions.")

@@ -139,7 +139,7 @@ class Parameters:
         weights = np.insert(self.weights[:used], new_slots, 0.0, axis=0)
         stats = np.insert(self.stats[:used], new_slots, 0.0, axis=0)
         self.sample.add_numbers(places)
-        self._adopt(weights, stats, np.insert(self.scaler[:, : self.numbers], at, 0.0, axis=1))
+        self.adopt(weights, stats, np.insert(self.scaler[:, : self.numbers], at, 0.0, axis=1))
 
     def add_class(self, class_weight: float) -> None:
         """From the third class on, each class has a vector of its own."""
@@ -224,7 +224,7 @@ class Parameters:
         stats = np.column_stack(
             [saved["stats"][name] for name in STATS_FIELDS if name in saved["stats"]]
         )
-        self._adopt(
+        self.adopt(
             saved["weights"], stats, np.array([saved["scaler"][name] for name in SCALER_FIELDS])
         )
         for name, value in saved["learner"].items():
@@ -244,7 +244,7 @@ class Parameters:
             other.record[name] = self.record[name]
         other.record["vote"][0], other.record["rows"] = 1.0, self.record["rows"]
         other.sample, other.is_frozen = Sample(other.learner, 0), True
-        other._adopt(weights, stats, scaler, shares=weights.shape[2] == 1)
+        other.adopt(weights, stats, scaler, shares=weights.shape[2] == 1)
         other._restore_sample(None)
         return other
 
@@ -262,7 +262,7 @@ class Parameters:
         stats = enlarged(other.stats[: len(voted)], len(voted), len(STATS_FIELDS))
         scaler = answering.scaler[:, : other.numbers].copy()
         scaler[[SQUARES, RANK]] = other.scaler[[SQUARES, RANK], : other.numbers]
-        self._adopt(weights, stats, scaler)
+        self.adopt(weights, stats, scaler)
         for name in "correlations", "samples", "ranked":
             self.record[name] = other.record[name]
         self.record["warm"] = other.record["rows"] > 0 or other.record["warm"]
@@ -311,7 +311,7 @@ class Parameters:
         setattr(self, name, bound)
         return bound(sparse, target, weight)
 
-    def _adopt(self, weights: Floats, stats: Floats, scaler: Floats, shares: bool = False) -> None:
+    def adopt(self, weights: Floats, stats: Floats, scaler: Floats, shares: bool = False) -> None:
         self.record["numbers"] = self.numbers = scaler.shape[1]
         self.slots = Slots(self.numbers)
         self.record["slots"], self.record["first_flag"] = len(weights), self.slots.flags.start

@@ -13,6 +13,7 @@ from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Integers
 from stream_sgd.pipeline.block_step import BlockStep
 from stream_sgd.pipeline.store.session import Session
+from stream_sgd.pipeline.suspects import FirstRows
 from stream_sgd.read.block import Block
 from stream_sgd.read.layout.layout import Layout
 from stream_sgd.read.sources.source import advance
@@ -37,6 +38,7 @@ class Loop:
         self.last_row_at: float | None = None
         self._shown = session.state.layout and session.state.layout.describe()
         self._announced: set[object] = set()
+        self.first_rows = FirstRows()
 
     def take(self, block: Block) -> None:
         session = self.session
@@ -44,6 +46,7 @@ class Loop:
             self.take_layout(block.layout)
         elif not session.has_begun:
             self.take_layout(session.state.layout)
+        self.look_at(block)
         state = session.state
         before_last_line = (
             session.save() if block.piece.provisional and not block.is_labels else None
@@ -59,12 +62,16 @@ class Loop:
             if is_checkpoint:
                 session.save()
 
+    def look_at(self, block: Block) -> None:
+        if self.session.is_new and self.first_rows.add(block).is_full:
+            self.first_rows.warn()
+
     def step(self, batch: Batch, numbers: Integers | None = None) -> None:
         """Learn some rows, which `cuts` has cut. Hold `lock` meanwhile."""
         session, state = self.session, self.session.state
-        max_pending = self.pipeline.labels.max_pending if self.pipeline.id else None
+        labels = self.pipeline.labels if self.pipeline.id else None
         trace_at = next_trace(state.rows.read)
-        BlockStep(state, True, session.predictions, session.reject, max_pending)(batch, numbers)
+        BlockStep(state, True, session.predictions, session.reject, labels)(batch, numbers)
         if state.rows.read == trace_at:
             state.trace_coefficients()
         self.last_row_at, session.is_unsaved = time.monotonic(), True

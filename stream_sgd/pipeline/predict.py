@@ -14,6 +14,7 @@ from stream_sgd.pipeline.config.load import to_pipeline
 from stream_sgd.pipeline.config.schema import Pipeline
 from stream_sgd.pipeline.output.files import OutputStream
 from stream_sgd.pipeline.output.predictions import PredictionWriter, probability_columns
+from stream_sgd.pipeline.store.checks import check_state
 from stream_sgd.pipeline.store.folder import locate
 from stream_sgd.pipeline.store.state import State
 from stream_sgd.read.bad_rows import warn, within_limit
@@ -23,7 +24,16 @@ from stream_sgd.read.reader import Reader, open_source
 from stream_sgd.read.settings import Roles
 
 # These describe the values. The others, such as `skip_rows`, describe one file.
-INHERITED = ("columns", "encoding", "na_values", "decimal", "thousands", "day_first", "quoting")
+INHERITED = (
+    "columns",
+    "encoding",
+    "na_values",
+    "decimal",
+    "thousands",
+    "day_first",
+    "quoting",
+    "escapes",
+)
 MOST_WARNINGS = 20
 
 log = logging.getLogger(__name__)
@@ -31,7 +41,7 @@ log = logging.getLogger(__name__)
 
 def open_model(model: str | Path, live: bool) -> State:
     """The state of a pipeline file, a run folder or a checkpoint file."""
-    state = State.from_snapshot(archive.read_model(locate(model)))
+    state = State.from_snapshot(archive.read_model(locate(model), check_state))
     state.model.answer_by(live)
     if not (live or state.model.is_fit_current()):  # A checkpoint from the middle of a run.
         state.model.fit_steady()

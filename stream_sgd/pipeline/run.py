@@ -11,7 +11,7 @@ from stream_sgd.data.feature_settings import FeatureSettings
 from stream_sgd.errors import SettingError, StreamSGDError, UsageError
 from stream_sgd.pipeline.config.load import flag_overrides, load_pipeline
 from stream_sgd.pipeline.config.schema import Pipeline
-from stream_sgd.pipeline.late_labels import rows_then_labels
+from stream_sgd.pipeline.labels.interleave import rows_then_labels
 from stream_sgd.pipeline.loop import Loop
 from stream_sgd.pipeline.signals import stop_on_signals
 from stream_sgd.pipeline.store.session import Session
@@ -111,6 +111,7 @@ class Run:
                 raise StreamSGDError(str(error)) from error
             raise
         self.session.finish()
+        self.loop.first_rows.warn()
         self.has_ended = True
         self._refuse_mostly_bad()
         return self.summary()
@@ -148,9 +149,9 @@ class Run:
         )
         blocks: Iterable[Block | None] = rows
         if self.labels:
-            blocks = rows_then_labels(
-                rows, session.enter_context(Reader(self.labels, wake=rows.wake))
-            )
+            labels = session.enter_context(Reader(self.labels, wake=rows.wake))
+            most = self.pipeline.labels.max_pending
+            blocks = rows_then_labels(rows, labels, lambda: self.state, most)
         try:
             yield from within_limit(
                 blocks, self.pipeline.source.max_bad_rows, counts.read, counts.recent_bad
@@ -170,12 +171,17 @@ class Run:
     def _open_source(self) -> Source:
         pipeline, state = self.pipeline, self.state
         is_respooling = state.training and not state.training["is_finished"]
+        features = {k: v for k, v in pipeline.learning().items() if k.startswith("features.")}
+        are_new = any(
+            (state.learning.get(key) or None) != (features[key] or None) for key in features
+        )
         return open_source(
             pipeline.source,
-            replace(pipeline.roles, needed=state.model.columns),
+            replace(pipeline.roles, needed=state.model.columns, are_new=are_new),
             start={} if is_respooling else dict(state.cursor),
             layout=state.layout,
-            same_settings=state.source == pipeline.reading(),
+            same_settings=pipeline.with_defaults().reading() | state.source == pipeline.reading()
+            and not are_new,
             as_new=self._as_new,
             is_ours=self.session.is_ours,
             stop=self.session.stop,

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM as a request to stop cleanly."""
+"""SIGINT, SIGTERM and SIGHUP as a request to stop cleanly."""
 
 import signal
 import threading
@@ -9,14 +9,16 @@ from contextlib import contextmanager
 
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
-    """An event that either signal sets."""
+    """An event that any of them sets."""
     stop = threading.Event()
 
     def ask_to_stop(*_: object) -> None:
         stop.set()
 
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
+    if is_main and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Not under nohup.
+        numbers.append(signal.SIGHUP)
     earlier = {number: signal.signal(number, ask_to_stop) for number in numbers}
     try:
         yield stop

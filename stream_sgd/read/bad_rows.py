@@ -49,9 +49,15 @@ def warn(bad: BadRow) -> None:
 
 def _too_many(rows: list[BadRow], cause: str) -> TooManyBadRows:
     file, line, reason, text = rows[0]
+    advice = "Mend the input or the settings"
+    if reason.endswith(("is not a number", "is not a date")):
+        advice = (
+            "List the column under features.categorical if it holds codes or words; or put the "
+            "value in source.na_values if it means missing; or mend the input"
+        )
     error = TooManyBadRows(
         f"{file}, line {line}: {reason}: {quoted(text)}\n{cause}, so the run has stopped at that "
-        "line. Mend the input or the settings, or raise source.max_bad_rows, and run again."
+        f"line. {advice}, or raise source.max_bad_rows, and run again."
     )
     error.rows = rows
     return error

@@ -9,14 +9,16 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from stream_sgd.errors import UsageError
+from stream_sgd.errors import UsageError, quoted
 from stream_sgd.read.formats import scanner
-from stream_sgd.read.formats.scanner import LONGEST_RECORD, ORPHANED, OVERLONG, Records
+from stream_sgd.read.formats.csv import later_headers
+from stream_sgd.read.formats.csv.columns import BOM
+from stream_sgd.read.formats.scanner import LONGEST_RECORD, ORPHANED, OVERLONG, START, TORN, Records
 from stream_sgd.read.layout.convert import is_utf8
 from stream_sgd.read.layout.infer import HEAD_ROWS, Inference
 from stream_sgd.read.layout.layout import Layout
 from stream_sgd.read.settings import Format
-from stream_sgd.read.sources.paths import live_name
+from stream_sgd.read.sources.paths import is_rotated, live_name
 from stream_sgd.read.sources.positions import Position
 from stream_sgd.read.sources.source import Cursor, Input, Piece
 from stream_sgd.read.sources.streams import File, Pipe, Rewritten
@@ -40,7 +42,11 @@ _EXTENSIONS: dict[str, Format] = {
 _NOT_TEXT = {
     (b"\xff\xfe", b"\xfe\xff"): "is UTF-16. Set source.encoding to utf-16.",
     (b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): (
-        "is compressed. Unpack it on the way in, unless its name can end in .gz, .bz2 or .zst."
+        "is compressed. Unpack it on the way in, unless its name can end in .gz, .bz2, .xz or .zst."
+    ),
+    (b"SQLite format 3",): (
+        "is a SQLite database. Pipe a table in: "
+        "sqlite3 -csv -header FILE 'select * from TABLE' | stream-sgd run PIPELINE --source -"
     ),
     (b"PAR1", b"PK\x03\x04"): "is Parquet or a workbook, which must be a plain file on disk.",
 }
@@ -79,6 +85,18 @@ class Framer:
 
     def open(self, final: bool) -> bool:
         """Infer the layout from what has been read. Returns False if it needs more input."""
+        try:
+            return self._open(final)
+        except UsageError as error:
+            target = self._inference.roles.target
+            sheet = isinstance(self.stream, File) and target and self.stream.sheet_with(target)
+            if not sheet:
+                raise
+            raise UsageError(
+                f"{error}\nThe sheet {quoted(sheet)} has it: set source.sheet."
+            ) from None
+
+    def _open(self, final: bool) -> bool:
         starts = scanner.line_starts(self._buffer)
         is_whole = final and len(starts) <= HEAD_LINES + 1 and len(self._buffer) < LARGEST_HEAD
         head = self._buffer if is_whole else self._buffer[: starts[: HEAD_LINES + 1][-1]]
@@ -94,23 +112,31 @@ class Framer:
             return False
         layout = self._inference.choose_columns(replace(found.layout, format=text_format))
         start, length = found.first_row
+        if other := self._other_header(head, len(head), layout, start):
+            head, is_whole = head[:other], False
         scanned = scanner.scan(head[start:], layout.framing, is_whole)
         rows = scanned._replace(table=scanned.table[:HEAD_ROWS])
         first = next((name for name in layout.names if name), None)
         raw = reader.parse(head[start:], rows, replace(layout, totals_in=first))
         layout = self._inference.infer(layout, raw, is_whole and len(scanned.table) <= HEAD_ROWS)
         self.input = Input(self._inference, layout)
-        first_row = self.position.offset + start, max(length, 1)
-        self.position = replace(self.position, first_row=first_row)
+        if not self.position.header_at:
+            first_row = self.position.offset + start, max(length, 1)
+            self.position = replace(self.position, first_row=first_row)
         self._take(start)
         return True
 
     def resume(self, position: Position, layout: Layout | None = None) -> None:
         """Go on from a position in this file. Give its `layout` if `open` has not been called."""
         assert isinstance(self.stream, File) and isinstance(position.tail, bytes)
+        file, tail = self.stream, position.tail
         if layout:
             self.input = Input(self._inference, layout)
-        file, tail = self.stream, position.tail
+        elif position.header_at:
+            file.seek(position.header_at)
+            self.position, self._buffer = replace(position, offset=position.header_at), b""
+            self.fill_head()
+            self._open_again(final=True)
         file.seek(position.offset)
         if not file.is_finished and file.read_at(position.offset - len(tail), len(tail)) != tail:
             raise Rewritten
@@ -128,6 +154,10 @@ class Framer:
 
     def last_piece(self, provisional: bool) -> Piece:
         """What is left when the input has ended: a line with no line end, or nothing."""
+        if self._other_header(self._buffer, len(self._buffer), self.input.layout) == 0:
+            self._open_again(final=True)
+        if not self._skipped_line and self._is_torn():
+            self._skip_line(TORN)
         if self._skipped_line:
             self._take(len(self._buffer))
             return self._end_skipped_line(provisional)
@@ -160,7 +190,7 @@ class Framer:
         data = self.stream.read(size)
         self._buffer += data
         if self._buffer.startswith(b"\0"):
-            if not (isinstance(self.position.tail, bytes) and self.position.tail.endswith(b"\0")):
+            if not self._tail.endswith(b"\0"):
                 log.warning(f"{self.stream.name}: skipping NUL bytes, as a truncation leaves them.")
             self._take(len(self._buffer) - len(self._buffer.lstrip(b"\0")))
         return bool(data)
@@ -184,18 +214,62 @@ class Framer:
             return self._end_skipped_line(provisional=False) if line_end else None
 
         buffer, framing, scanned = self._buffer, self.input.layout.framing, None
-        if (framing.quoting and b'"' in buffer) or not _has_short_lines(buffer):
+        if framing.needs_scan(buffer) or not _has_short_lines(buffer):
             scanned = scanner.scan(buffer, framing, final=False)
             length = scanned.length
         else:
             length = buffer.rfind(b"\n") + 1
             length = max(length, buffer.rfind(b"\r", length, -1) + 1)
+        other = self._other_header(buffer, length, self.input.layout)
+        if other == 0:
+            return self._cut() if self._open_again(final=False) else None
         if length:
-            return self._piece(length, scanned)
+            rescanned = scanner.scan(buffer[:other], framing) if other else scanned
+            return self._piece(other or length, rescanned)
         if len(buffer) > LONGEST_RECORD and not _LINE_END.search(buffer, 0, LONGEST_RECORD + 1):
             self._skip_line(OVERLONG)
             return self._cut()
         return None
+
+    def _other_header(self, data: bytes, stop: int, layout: Layout, start: int = 0) -> int | None:
+        """The offset of a record that is a header other than the layout's."""
+        first = start
+        while layout.header and (at := later_headers.find(data, stop, layout, start)) is not None:
+            # It may be a line inside a quoted field.
+            records = scanner.scan(data[first:stop], layout.framing).table[:, START] + first
+            if ((at <= records) & (records <= at + len(BOM))).any():
+                return at
+            start = at + 1
+        return None
+
+    def _open_again(self, final: bool) -> bool:
+        """Take the header at the buffer's start as that of a new file."""
+        source, before = replace(self._inference.source, skip_rows=None), self.position
+        self._inference = replace(self._inference, source=source, earlier=self.input.layout)
+        self.position = replace(before, header_at=before.offset)
+        if not (is_open := self.open(final)):
+            self.position = before
+        return is_open
+
+    def _is_torn(self) -> bool:
+        """Whether a last line with no line end was cut short, and would yet be read as a row."""
+        layout, line = self.input.layout, self._buffer
+        if layout.format == "jsonl" or not line.strip() or _LINE_END.search(line):
+            return False
+        mark = layout.framing.delimiter or " "
+        last, column = line.decode(errors="replace").rpartition(mark)[2], layout.last_column
+        if column and column.role == "target" and column.kind == "categorical":
+            is_prefix = any(label.startswith(last) and label != last for label in layout.labels)
+            is_new = not re.search(re.escape(f"{mark}{last}".encode()) + rb"[\r\n]", self._tail)
+            if last.isalpha() and not is_new:
+                return False
+            if last.isalpha() and is_prefix:
+                return True
+        return is_rotated(Path(self.stream.name))
+
+    @property
+    def _tail(self) -> bytes:
+        return self.position.tail if isinstance(self.position.tail, bytes) else b""
 
     def _piece(self, length: int, scanned: Records | None, provisional: bool = False) -> Piece:
         start = self.position

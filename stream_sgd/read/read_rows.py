@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from stream_sgd.data import arrow, column_groups
 from stream_sgd.data.batch import BadRow
 from stream_sgd.data.feature_settings import FeatureSettings, Kind, to_feature_settings
-from stream_sgd.data.values import Category, Task, Text
+from stream_sgd.data.values import Category, Row, Task, Text, to_items
 from stream_sgd.read.bad_rows import warn, within_limit
 from stream_sgd.read.block import Block
 from stream_sgd.read.reader import Reader, open_source
@@ -51,16 +51,23 @@ def read_rows(
 
 
 def _rows(source: Source, on_bad_row: Callable[[BadRow], None]) -> Iterator[Example]:
+    kinds, changed = dict[str, Kind | None](), set[str]()
     with Reader(source) as reader:
         for block in filter(None, within_limit(reader, source.settings.max_bad_rows)):
+            now = {name: column.kind for name, column in block.columns.items()}
+            changed |= {name for name, kind in now.items() if kinds.get(name, kind) != kind}
+            kinds |= now
             for start in range(0, len(block), DICTS_AT_ONCE):
                 part = slice(start, start + DICTS_AT_ONCE)
                 pairs = zip(_dicts(block, part), _targets(block, part), strict=False)
-                for row, pair in enumerate(pairs, start):
+                for row, (x, y) in enumerate(pairs, start):
                     if row in block.bad:
                         on_bad_row(block.bad[row])
+                    elif changed:  # Until a row has been learnt, and so has told the model.
+                        yield Row(x, changed), y
+                        changed = changed if y is None else set()
                     else:
-                        yield pair
+                        yield x, y
 
 
 def _dicts(block: Block, part: slice) -> Iterator[dict[str, Any]]:
@@ -79,13 +86,15 @@ def _dicts(block: Block, part: slice) -> Iterator[dict[str, Any]]:
 def _values(column: arrow.Array, kind: Kind | None) -> list[Any]:
     if pa.types.is_floating(column.type):
         column = arrow.blank_out(column, pc.is_nan(column))
-    values: list[Any] = column.to_pylist()
     if not pa.types.is_string(column.type):
-        return values
-    if kind == "text":
-        return [Text(value) if value else None for value in values]
-    # A model would take a plain string that starts like 2025-01-31 for a date.
-    return [Category(value) if value[4:5] == "-" else value or None for value in values]
+        return list(column.to_pylist())
+    # Their types tell a model the kind, which it would otherwise guess from the first of them.
+    if kind == "categorical":
+        texts, codes = arrow.distinct(column)
+        values = [*(Category(text) if text else None for text in texts), None]
+        return [values[code] for code in codes.tolist()]
+    typed: Callable[[str], Any] = Text if kind == "text" else to_items
+    return [typed(value) if value else None for value in column.to_pylist()]
 
 
 def _targets(block: Block, part: slice) -> Iterator[Any]:

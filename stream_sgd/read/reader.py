@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from stream_sgd.read.sources.streams import is_pipe
 MOST_THREADS = 6  # More would only wait for the learner.
 TICK_SECONDS = 0.25
 KEPT_BYTES = 60 << 20
+DATASET = "**/*.parquet"  # What a folder stands for.
 
 
 def usable_cores() -> int:
@@ -39,6 +40,9 @@ def usable_cores() -> int:
 
 def open_source(settings: SourceSettings, roles: Roles, **options: Any) -> Source:
     """The source that `settings` name. Nothing is read yet. `options` are fields of Source."""
+    folder = Path(str(settings.path))
+    if folder.is_dir() and any(folder.glob(DATASET)):
+        settings = replace(settings, path=str(folder / DATASET))
     if is_pipe(str(settings.path)):
         return PipeSource(settings, roles, **options)
     return (Follower if settings.follow else FileSource)(settings, roles, **options)
@@ -67,7 +71,8 @@ class Reader(AbstractContextManager["Reader"]):
         self._pool = ThreadPoolExecutor(threads, "parse")
         self._queue: queue.Queue[Job | BaseException | None] = queue.Queue(threads + 2)
         self._jobs: deque[Job] = deque()  # The jobs in the queue, as a Queue cannot be iterated.
-        self._parser = Parser(prepare)
+        self._parser = Parser(prepare, source.start)
+        self._blocks: Iterator[Block] = iter(())  # What is left of a piece.
         self.ended = False
         self._thread = threading.Thread(target=self._frame, name="frame", daemon=True)
         self._thread.start()
@@ -84,13 +89,16 @@ class Reader(AbstractContextManager["Reader"]):
 
     def take(self, seconds: float) -> Block | None:
         """The next block, or None if none comes within `seconds`."""
+        if (block := next(self._blocks, None)) is not None:
+            return block
         try:
             item = self._queue.get(timeout=seconds)
         except queue.Empty:
             return None
         if isinstance(item, Job):
             self._help_until_done(item)
-            return self._parser.block(item.piece, item.parsed.result())
+            self._blocks = self._parser.blocks(item.piece, item.parsed.result())
+            return next(self._blocks)
         self.ended = True
         if item is not None:
             raise item

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import resource
 import socket
 import sys
 import threading
@@ -50,7 +51,7 @@ def serving(subject: Subject, address: str) -> Iterator[None]:
             log_config=None,
             log_level="critical",
             access_log=False,
-            limit_concurrency=MOST_CONNECTIONS,
+            backlog=_most_connections() // 4,  # So many are accepted before any can be closed.
             timeout_graceful_shutdown=1,
         )
         server = uvicorn.Server(config)
@@ -64,6 +65,12 @@ def serving(subject: Subject, address: str) -> Iterator[None]:
         finally:
             server.should_exit = True
             thread.join()
+
+
+def _most_connections() -> int:
+    """The run needs descriptors too, for its input and its checkpoints."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return min(limit // 4, MOST_CONNECTIONS) if limit > 0 else MOST_CONNECTIONS
 
 
 def _bind(address: str, has_token: bool) -> socket.socket:
@@ -86,19 +93,28 @@ def _bind(address: str, has_token: bool) -> socket.socket:
 
 
 class _ImpatientProtocol(H11Protocol):
-    """uvicorn would wait for ever for the rest of a request's headers."""
+    """uvicorn would wait for ever for the rest of a request's headers, on any number of sockets."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self.opened_at = self.loop.time()
+        others: list[Any] = [
+            other for other in self.connections if not other.transport.is_closing()
+        ]
+        if len(others) > _most_connections():
+            min(others, key=lambda other: (not other.is_idle, other.opened_at)).transport.abort()
         self._hang_up_if_stalled(None, first=True)
 
+    @property
+    def is_idle(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
     def _hang_up_if_stalled(self, cycle: object, first: bool = False) -> None:
-        is_idle = self.cycle is None or self.cycle.response_complete
-        if not first and is_idle and self.cycle is cycle:
+        if not first and self.is_idle and self.cycle is cycle:
             self.transport.close()
         elif not self.transport.is_closing():
             self.loop.call_later(
-                REQUEST_SECONDS, self._hang_up_if_stalled, self.cycle if is_idle else None
+                REQUEST_SECONDS, self._hang_up_if_stalled, self.cycle if self.is_idle else None
             )
 
 

@@ -39,3 +39,12 @@ read(np.ones(10), 3)
 """
     done = python(code, ROOT, NUMBA_BOUNDSCHECK="1")
     assert (done.stdout, "IndexError" in done.stderr) == ("8.0\n", True)
+
+
+def test_a_damaged_cache_is_compiled_anew(tmp_path):
+    code = "from stream_sgd.read.formats.scanner import *; print(count_lines(b'a\\nb\\n'))"
+    for damaged in "", "*.nbi", "*.nbc":
+        for path in tmp_path.rglob(damaged) if damaged else ():
+            path.write_bytes(b"")
+        assert python(code, ROOT, NUMBA_CACHE_DIR=str(tmp_path)).stdout == "2\n"
+    assert all(path.stat().st_size for path in tmp_path.rglob("*.nb?"))

@@ -3,14 +3,18 @@
 import doctest
 import importlib
 import math
+import os
 import pickle
+import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 
 import numpy as np
 import pandas as pd
 import pytest
-from river import checks, datasets, evaluate, metrics, preprocessing
+from river import checks, datasets, evaluate, metrics, model_selection, preprocessing, utils
 
 import stream_sgd
 from stream_sgd import R2, Accuracy, SGDClassifier, SGDRegressor, Text
@@ -60,7 +64,7 @@ def test_the_examples_in_docstrings_run(module, monkeypatch):
         ({"x": 1e200, "z": 0, "c": "k"}, "new", 1, "larger than 1e"),
         ({"x": 10**400, "z": 0, "c": "k"}, "a", 1, "larger than 1e"),
         ({"x": 1, "fresh": 1, "other": -math.inf}, "a", 1, '"other"'),
-        ({"x": 1, "X ": 2}, "a", 1, "name one column"),
+        ({"x": 1, " x": 2}, "a", 1, "name one column"),
         ({"x": 1}, "a", -1, "not a weight"),
     ],
 )
@@ -202,3 +206,64 @@ def test_too_many_weights_are_refused_before_they_are_made(project):
 def test_too_many_classes_suggests_regression():
     with pytest.raises(ValueError, match="the task is regression"):
         SGDClassifier().learn_many(linear_stream()[["x"]], linear_stream().y)
+
+
+def test_frames_that_would_be_misread_are_refused():
+    frame, model = linear_stream(100), SGDRegressor()
+    rows, shuffled = frame.drop(columns="y"), frame.y.sample(frac=1, random_state=0)
+    for arguments in (shuffled,), (frame.y, shuffled.abs()):
+        with pytest.raises(ValueError, match="another order"):
+            model.learn_many(rows, *arguments)
+    model.learn_many(rows[50:], frame.y[50:].reset_index(drop=True))
+    with pytest.raises(ValueError, match='lacks "x"'):
+        model.predict_many(rows.rename(columns={"x": "x1"}))
+
+
+def test_it_works_with_rivers_tools():
+    frame, model = linear_stream(300), SGDRegressor()
+    ours, theirs = (utils.Rolling(kind, window_size=50) for kind in (R2, metrics.R2))
+    search = model_selection.SuccessiveHalvingRegressor(
+        [SGDRegressor(learning_rate="constant", eta0=1e-5), SGDRegressor()], R2(), budget=200
+    )
+    for x in frame.to_dict("records"):
+        for rolling in ours, theirs:
+            rolling.update(x["y"], x["x"])
+        search.learn_one(x, x.pop("y"))
+    assert ours.get() == pytest.approx(theirs.get())
+    assert search.best_model.learning_rate == "auto"
+
+    model.fit(frame.drop(columns="y"), frame.y, holdout=0.2)
+    assert pickle.loads(pickle.dumps(model)).holdout_metrics == model.holdout_metrics
+    twin = model.clone(include_attributes=True)
+    assert learn_rows(twin, frame) == learn_rows(model, frame)
+
+    coded = preprocessing.OneHotEncoder() | SGDRegressor()
+    for value in "AaB" * 200:
+        coded.learn_one({"c": value}, 5.0 * (value == "a"))
+    assert [round(coded.predict_one({"c": value})) for value in "Aa"] == [0, 5]
+    dummies = pd.get_dummies(pd.Series(list("AaB" * 200)), prefix="c")
+    assert SGDRegressor().fit(dummies, 5.0 * dummies.c_a).predict_many(dummies)[
+        :2
+    ].round().tolist() == [0, 5]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_while_another_thread_learns_gives_a_model_that_works():
+    frame, model, stop = linear_stream(20_000), SGDRegressor(), threading.Event()
+
+    def learn():
+        while not stop.is_set():
+            model.learn_many(frame.drop(columns="y"), frame.y)
+
+    learn_rows(model, frame[:500])
+    (thread := threading.Thread(target=learn)).start()
+    statuses = []
+    for _ in range(5):
+        time.sleep(0.02)
+        if not (child := os.fork()):
+            signal.alarm(20)
+            os._exit(round(model.predict_one({"x": 1.0, "z": 0.0})))
+        statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    stop.set()
+    thread.join()
+    assert statuses == [4] * 5

@@ -172,7 +172,7 @@ def test_predicting_changes_nothing():
     learn_rows(plain, frame)
     for x in frame.to_dict("records"):
         prodded.predict_one({"x": 1e6, "unknown": 1, "c": "unknown"})
-        prodded.predict_many(pd.DataFrame({"other": ["b"], "c": ["z"]}))
+        prodded.predict_many(pd.DataFrame({"x": [9], "z": [None], "other": ["b"], "c": ["z"]}))
         prodded.learn_one(x, x.pop("y"))
     assert learnt_bits(prodded) == learnt_bits(plain)
 

@@ -193,7 +193,7 @@ def test_a_loaded_run_goes_on_learning_and_stays_steady(project):
     flowers = iris()
     model = project.learnt(flowers[:100], "classification").steady
     learn_rows(model, flowers[100:].assign(extra=1.0, note="new"))
-    assert (model.predict_many(flowers) == flowers.y).mean() > 0.6
+    assert (model.predict_many(flowers.assign(extra=None, note=None)) == flowers.y).mean() > 0.6
     assert set(model.predict_many(flowers.assign(extra=1.0, note="new")[100:])) == {"virginica"}
 
 

@@ -4,6 +4,9 @@ import gzip
 import os
 import signal
 import socket
+import threading
+import time
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -208,3 +211,25 @@ def test_what_cannot_work_is_refused_by_name(project, cluster, monkeypatch):
     with socket.socket() as closed, pytest.raises(UsageError, match="No Dask scheduler answers"):
         closed.bind(("127.0.0.1", 0))
         run.run(cluster=f"127.0.0.1:{closed.getsockname()[1]}")
+
+
+def test_a_result_that_is_slow_to_fetch_still_comes(project, cluster):
+    def forward(source, to, pause):
+        with suppress(OSError), source, to:
+            while data := source.recv(1 << 15):
+                time.sleep(pause * (len(data) > 9_000))  # A result takes about half a second.
+                to.sendall(data)
+
+    def serve(listener):
+        with suppress(OSError):
+            while client := listener.accept()[0]:
+                scheduler = socket.create_connection(("127.0.0.1", cluster.scheduler.port))
+                for ends in (client, scheduler, 0), (scheduler, client, 0.03):
+                    threading.Thread(target=forward, args=ends, daemon=True).start()
+
+    listener = project.enter_context(socket.create_server(("127.0.0.1", 0)))
+    threading.Thread(target=serve, args=[listener], daemon=True).start()
+    frame = linear_stream(100).assign(y=lambda f: f.x > 0)
+    run = project.pipeline(frame, "classification", output={}, cluster={"shards": 1})
+    done = project.command("run", run, "--cluster", f"tcp://127.0.0.1:{listener.getsockname()[1]}")
+    assert "100 learned" in done.stdout

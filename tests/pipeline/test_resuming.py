@@ -84,7 +84,7 @@ def test_fresh_moves_the_old_run_aside_and_deletes_nothing(project):
         ("target", "x"),
         ("task", "classification"),
         ("model.penalty", "l2"),
-        ("features.ignore", ["z"]),
+        ("features.max_categories", 9),
         ("training.epochs", 2),
     ],
 )
@@ -268,8 +268,8 @@ def test_a_file_of_only_a_header_is_not_taken_for_the_start_of_others(project):
     project.write("parts/1.csv", [HEADER])
     project.write("parts/2.csv", [HEADER, *ROWS[:50]])
     run = project.learnt(project.folder / "parts" / "*.csv")
-    files = archive.read_model(run.run_dir)["cursor"].values()
-    assert [file["name"][-5:] for file in files] == ["2.csv"]
+    files = json.loads(project.command("inspect", run, "--json").stdout)["files"]
+    assert [file["file"][-5:] for file in files] == ["2.csv"]
 
 
 def test_a_setting_that_is_newer_than_a_run_had_its_default_there(project):
@@ -281,3 +281,21 @@ def test_a_setting_that_is_newer_than_a_run_had_its_default_there(project):
     with pytest.raises(UsageError, match=r"model\.fit_intercept was true and is now false"):
         run.run(set={"model.fit_intercept": False})
     assert run.run()["new_rows"] == 10
+
+
+def test_a_warm_start_need_not_be_repeated(project):
+    run = project.pipeline([HEADER, *ROWS[:50]])
+    run.run(set={"model.warm_start": str(project.learnt([HEADER, *ROWS[50:90]]))})
+    append(run.data, ROWS[50:60])
+    assert run.run()["new_rows"] == 10
+
+
+def test_a_hangup_is_a_clean_stop(project):
+    run = project.pipeline(checkpoint={"every_seconds": 999})
+    process = project.start("run", run, "--source", "-", stdin=subprocess.PIPE)
+    process.stdin.write("".join([HEADER, *ROWS[:100]]).encode())
+    process.stdin.flush()
+    written = run.run_dir / "predictions.csv"
+    wait_until(lambda: written.exists() and written.read_text().count("\n") == 101)
+    process.send_signal(signal.SIGHUP)
+    assert (process.wait(), run.model.rows_learned) == (0, 100)

@@ -382,7 +382,7 @@ def test_a_column_whose_first_value_comes_late_takes_each_files_decimal_mark(pro
     source = open_source(SourceSettings(path=str(project.folder / "*.csv")), Roles(target="y"))
     # Both heads are read before any row is parsed, as when the reading thread is ahead.
     pieces, parser = list(source.pieces()), Parser()
-    blocks = [parser.block(piece, parser.parse(piece)) for piece in pieces]
+    blocks = [next(parser.blocks(piece, parser.parse(piece))) for piece in pieces]
     assert [bad for block in blocks for bad in block.bad.values()] == []
     last = [block for block in blocks if len(block)][-1]
     assert column_groups.columns(last.table)["late"][-1].as_py() == 3.5

@@ -119,7 +119,7 @@ def test_every_row_is_read_once_and_in_order(tmp_path, monkeypatch, seed, patter
         source = Follower(settings, Roles(task="regression", target="y"), dict(cursor), stop=turns)
         with closing(source.pieces()) as pieces:
             for piece in pieces:
-                block = parser.block(piece, parser.parse(piece))
+                block = next(parser.blocks(piece, parser.parse(piece)))
                 assert not block.bad
                 read += column_groups.columns(block.table)["x"].to_pylist() if len(block) else []
                 advance(cursor, block.cursor)

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import resource
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import sys
 import threading
 import time
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -147,8 +149,12 @@ def test_a_score_is_what_predict_gives_and_changes_nothing(project):
         }
         for row in csv.DictReader(io.StringIO(lines))
     ]
-    assert ask(port, "/predict", rows) == (200, expected)
-    assert ask(port, "/predict", rows[0]) == (200, expected[0])
+    status, answers = ask(port, "/predict", rows)
+    assert ask(port, "/predict", rows[0]) == (200, answers[0])
+    assert [len(answer.pop("absent")) for answer in answers] == [9, 13, 12]
+    assert (status, answers) == (200, expected)
+    status, refusal = ask(port, "/predict", {"features": rows[0]})
+    assert (status, "none of the model's columns" in refusal["error"]) == (422, True)
     assert ask(port, "/predict", []) == (200, [])
     assert ask(port, "/predict", [{}, {"Age": "old"}]) == (
         422,
@@ -183,6 +189,20 @@ def test_a_token_is_needed_off_loopback_and_then_for_all_but_health(project):
     assert "Cannot serve" in project.command("serve", run, port, status=2).stderr
     process.terminate()
     assert (b"secret" in process.stderr.read(), process.wait()) == (False, 0)
+
+
+def test_idle_connections_do_not_take_the_learners_descriptors(project):
+    header, *rows = csv_lines(linear_stream(200))
+    run = project.pipeline([header, *rows[:100]], checkpoint={"every_rows": 10})
+    limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (256, 256))
+    process = project.start("run", run, "--follow", "--serve", "0", preexec_fn=limit)
+    port = port_of(process)
+    for _ in range(300):
+        project.enter_context(socket.create_connection(("127.0.0.1", port)))
+    append(run.data, rows[100:])
+    wait_until(lambda: ask(port, "/summary")[1]["rows"]["learned"] == 200)
+    process.terminate()
+    assert process.wait() == 0
 
 
 def test_slow_requests_time_out(project, monkeypatch):

@@ -25,16 +25,19 @@ class Columns:
         self.tokenized = [column for column in self.by_key.values() if column.kind != "numeric"]
         self.numeric_keys = tuple(column.key for column in self.numeric)
         self.tokenized_keys = {column.key for column in self.tokenized}
-        self.categorical_keys = {c.key for c in self.tokenized if c.kind == "categorical"}
+        categorical = {c.key: c.spelling for c in self.tokenized if c.kind == "categorical"}
+        exact = {key for key, spelling in categorical.items() if spelling == "exact"}
+        self.categorical_keys = exact, categorical.keys() - exact  # Those that are tidied alike.
+        self.has_twins = any(column.is_twin for column in self.by_key.values())
         self.fields, self.pairs = self._fields()
-        self.seeds = np.array([field.seed for field in self.fields], np.uint64)
+        self.seeds = np.array([(f.seed, f.folds) for f in self.fields], np.uint64).reshape(-1, 2)
 
     def plus(self, columns: Iterable[Column]) -> "Columns":
-        """These columns and some more. A known one keeps its name and takes the other fields."""
+        """These columns and some more. A known one keeps its name and its `spelling`."""
         by_key = dict(self.by_key)
         for column in columns:
-            name = by_key.get(column.key, column).name.strip()
-            by_key[column.key] = column._replace(name=name)
+            name = (known := by_key.get(column.key, column)).name.strip()
+            by_key[column.key] = column._replace(name=name, spelling=known.spelling)
             if len(name) > LONGEST_NAME:
                 limit = f"{LONGEST_NAME:,} characters"
                 raise LimitError(f"The name {quoted(name)} is over {limit}. Shorten it.")
@@ -50,8 +53,11 @@ class Columns:
         fields = []
         for c in self.tokenized:
             trusted = self.features.kind_of(c.name) is not None or c.kind != "categorical"
+            folds = c.kind in ("categorical", "tags") and c.spelling == "word"
             for part in parts_of(c.kind):
-                fields.append(Field(c.name, c.key + part, c.name + part, trusted=trusted))
+                fields.append(
+                    Field(c.name, c.key + part, c.name + part, trusted=trusted, folds=folds)
+                )
         if self.sparse:
             fields.append(SPARSE_NUMBERS)
         if not self.features.interactions:

@@ -1,6 +1,6 @@
 """Batches to the kernel's arrays: a matrix of numbers, and each row's sparse features."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from stream_sgd.checkpoint.parts import Tree
 from stream_sgd.data.batch import Batch
 from stream_sgd.data.column import Column
 from stream_sgd.data.feature_settings import MOST_NAMED_FEATURES, FeatureSettings
-from stream_sgd.data.values import name_key
+from stream_sgd.data.provisional import MOST_PROVISIONAL, Tally
+from stream_sgd.data.values import name_key, twin_key
 from stream_sgd.errors import StreamSGDError, quoted
 from stream_sgd.jit.types import Flags, Floats, Integers
 from stream_sgd.model.encoding.columns import Columns
@@ -21,14 +22,18 @@ from stream_sgd.model.parameters import Parameters
 MOST_CATEGORIES = 1 << 18
 
 
-def by_name_key(names: Iterable[object]) -> dict[str, object]:
-    keys: dict[str, object] = {}
-    for name in names:
-        if (other := keys.setdefault(name_key(name), name)) is not name:
-            raise ValueError(
-                f"{quoted(other)} and {quoted(name)} name one column, as letter case and outer "
-                "spaces do not count. Rename one."
-            )
+def by_name_key(names: Collection[object], known: Columns) -> dict[str, object]:
+    """Letter case does not count, unless two names differ only by it, as one-hot columns can."""
+    keys = {name_key(name): name for name in names}
+    if len(keys) == len(names) and not known.has_twins:
+        return keys
+    keys, spellings = {}, {column.name for column in known.by_key.values()}
+    for name in sorted(names, key=lambda name: (str(name).strip() not in spellings, str(name))):
+        is_twin = twin_key(name) in known.by_key or name_key(name) in keys
+        other = keys.get(twin_key(name), keys.get(name_key(name)))
+        if other is not None and str(other).strip() == str(name).strip():
+            raise ValueError(f"{quoted(other)} and {quoted(name)} name one column. Rename one.")
+        keys[twin_key(name) if is_twin else name_key(name)] = name
     return keys
 
 
@@ -40,7 +45,9 @@ class Encoder:
         most = MOST_NAMED_FEATURES if sparse else MOST_CATEGORIES
         self.vocabulary = Vocabulary(features.max_categories or most, sparse)
         self._last_columns: Mapping[str, Column] = {}  # Of the last batch that was learnt from.
-        self._set_columns(Columns([], features, sparse))
+        self.tallies: dict[str, Tally] = {}  # By key, for provisional columns from Python.
+        self.revision = 0  # Grows whenever something is forgotten.
+        self.set_columns(Columns([], features, sparse))
 
     def add_columns(self, given: Iterable[Column]) -> None:
         """Add those that are new, and note how the known ones are now read."""
@@ -55,7 +62,18 @@ class Encoder:
             return
         columns = self.columns.plus(changed)
         self.parameters.add_numbers(self.columns.numeric_keys, columns.numeric_keys)
-        self._set_columns(columns)
+        self.set_columns(columns)
+
+    def with_other_kinds(self, given: Mapping[str, Column]) -> set[str]:
+        """The keys of the known columns that now come with another kind."""
+        known = {} if given == self._last_columns else self.columns.by_key
+        return {c.key for c in given.values() if known and known.get(c.key, c).kind != c.kind}
+
+    def note_tallies(self, tallies: Mapping[str, Tally | None]) -> None:
+        for key, tally in tallies.items():
+            self.tallies.pop(key, None)
+            if tally and tally.wanted and len(self.tallies) < MOST_PROVISIONAL:
+                self.tallies[key] = tally
 
     def prepare(self, batch: Batch) -> Prepared:
         prepared = prepare(self.columns, batch)
@@ -106,14 +124,16 @@ class Encoder:
 
     def snapshot(self) -> Tree:
         columns = [column.snapshot() for column in self.columns.by_key.values()]
-        return {"columns": columns, "vocabulary": self.vocabulary.snapshot()}
+        tallies = [[key, tally.snapshot()] for key, tally in self.tallies.items()]
+        return {"columns": columns, "vocabulary": self.vocabulary.snapshot(), "tallies": tallies}
 
     def restore(self, saved: Tree) -> None:
         self.vocabulary.restore(saved["vocabulary"])
+        self.tallies = {key: Tally.from_snapshot(own) for key, own in saved.get("tallies", ())}
         columns = map(Column.from_snapshot, saved["columns"])
-        self._set_columns(Columns(columns, self.features, self.sparse))
+        self.set_columns(Columns(columns, self.features, self.sparse))
 
-    def _set_columns(self, columns: Columns) -> None:
+    def set_columns(self, columns: Columns) -> None:
         self.columns = columns
         self.vocabulary.set_fields(columns.fields, columns.pairs)
         self._last_columns = {}

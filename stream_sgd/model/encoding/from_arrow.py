@@ -14,7 +14,7 @@ from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Floats
 from stream_sgd.model.encoding import tokens
 from stream_sgd.model.encoding.columns import Columns
-from stream_sgd.model.encoding.hashing import AHEAD, PADDING, Cells, hash_cells
+from stream_sgd.model.encoding.hashing import AHEAD, SPARE, Cells, hash_cells, new_memo
 from stream_sgd.model.encoding.tokens import Strings
 
 NO_VALUES = np.zeros(0)
@@ -55,10 +55,14 @@ def prepare(columns: Columns, batch: Batch) -> Prepared:
     for name, column in column_groups.of_table(batch.table).items():
         if not column_groups.is_group(column):
             loose |= {name: column} if name in batch.columns else {}
-        elif columns.categorical_keys.issuperset(keys := column_groups.keys(name)):
-            (strings,) = tokens.tokens_of_column("categorical", column_groups.cells_of(column))
+        elif any(alike.issuperset(column_groups.keys(name)) for alike in columns.categorical_keys):
+            keys, cells = column_groups.keys(name), column_groups.cells_of(column)
+            is_exact = columns.by_key[keys[0]].spelling == "exact"
+            (strings,) = tokens.tokens_of_column("categorical", cells, is_exact)
             sources |= {key: [FieldCells(strings, j, len(keys))] for j, key in enumerate(keys)}
-        elif column_groups.holds_floats(column) and columns.tokenized_keys.isdisjoint(keys):
+        elif column_groups.holds_floats(column) and columns.tokenized_keys.isdisjoint(
+            column_groups.keys(name)
+        ):
             loose[name] = column
         else:
             loose |= column_groups.split(column, column_groups.members(name))
@@ -75,31 +79,32 @@ def prepare(columns: Columns, batch: Batch) -> Prepared:
         if (key := known.key) not in sources:
             with in_column(known.name):
                 column = by_key[key] if key in by_key else pa.nulls(rows)
-                sources[key] = list(map(FieldCells, tokens.tokens_of_column(known.kind, column)))
+                found = tokens.tokens_of_column(known.kind, column, known.spelling == "exact")
+                sources[key] = list(map(FieldCells, found))
         fields += sources[key]
     values = NO_VALUES
     if columns.sparse:
-        numeric = [name for name, column in batch.columns.items() if column.kind == "numeric"]
+        numeric = {c.name: name for name, c in batch.columns.items() if c.kind == "numeric"}
         strings, values = _sparse_numbers(loose, numeric, rows)
         fields.append(FieldCells(strings))
     cells = _join(fields, values, rows)
     if fields:
-        hash_cells(columns.seeds, cells, rows)
+        hash_cells(columns.seeds, cells, rows, new_memo())
     return Prepared(columns, numbers, cells)
 
 
 def _sparse_numbers(
-    columns: dict[str, arrow.Array], names: list[str], rows: int
+    columns: dict[str, arrow.Array], in_table: dict[str, str], rows: int
 ) -> tuple[Strings, Floats]:
     """The names and values of the numbers that are not 0, from columns or from one of maps."""
-    names = sorted(names, key=sparse_order)
-    column = columns.get(names[0]) if len(names) == 1 else None
+    names = sorted(in_table, key=sparse_order)
+    column = columns.get(in_table[names[0]]) if len(names) == 1 else None
     if column is not None and pa.types.is_map(column.type):
         spans = arrow.to_integers(column.offsets)
         entries = slice(spans[0], spans[-1])
         strings = Strings(*arrow.to_bytes(column.keys[entries]), spans - spans[0])
         return strings, arrow.to_floats(column.items[entries])
-    matrix = column_groups.matrix(columns, tuple(map(name_key, names)), rows)
+    matrix = column_groups.matrix(columns, tuple(name_key(in_table[name]) for name in names), rows)
     row, place = np.nonzero(np.nan_to_num(matrix, posinf=np.inf))
     cells = arrow.to_bytes(arrow.from_strings(names).take(arrow.from_numpy(place)))
     return Strings(*cells, np.searchsorted(row, np.arange(rows + 1))), matrix[row, place]
@@ -121,7 +126,7 @@ def _join(fields: list[FieldCells], values: Floats, rows: int) -> Cells:
             places.append((len(spans), 0))
             spans.append(strings.spans + firsts[id(strings)])
     return Cells(
-        np.concatenate([*(part.text for part in parts.values()), np.zeros(PADDING, np.uint8)]),
+        np.concatenate([*(part.text for part in parts.values()), np.zeros(SPARE, np.uint8)]),
         bounds,
         np.array(places, np.int64).reshape(-1, 2),
         np.array(spans, np.int64).reshape(-1, rows + 1),

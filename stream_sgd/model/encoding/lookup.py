@@ -40,6 +40,7 @@ _SIZES = "named", "limit", "overflowed", "rows", "first_slot", "sparse", "room_w
 SIZES = np.dtype([(name, "i8") for name in _SIZES])
 
 BUCKET = 8
+RETIRED = 0  # In place of the key of a token whose column has gone.
 NOT_YET, NEVER = -1, -2  # From `look_ahead`, for a key with no token. NEVER: the table is full.
 
 _NONE, _ONE = np.uint64(0), np.uint64(1)
@@ -116,7 +117,8 @@ def insert(table: HashTable, token: int) -> None:
 @compiled
 def index_keys(table: HashTable) -> None:
     for token in range(table.sizes[0].named):
-        insert(table, token)
+        if table.keys[token] != RETIRED:
+            insert(table, token)
 
 
 @inlined
@@ -299,7 +301,8 @@ def find_tokens(
 def copy_tokens(table: HashTable, other: HashTable, numbers: Integers) -> None:
     """Find or add each of another vocabulary's named tokens."""
     for token in range(len(numbers)):
-        numbers[token] = look_up(table, other.keys[token])
+        is_retired = other.keys[token] == RETIRED  # Then it was so before the shard began.
+        numbers[token] = token if is_retired else look_up(table, other.keys[token])
         if numbers[token] >= 0:
             continue
         numbers[token] = admit(table, other.keys[token], True)

@@ -68,18 +68,18 @@ def _split(
         at, stop, first = int(bounds[cell]), int(bounds[cell + 1]), count
         end, neighbour = word_bounds[count], 0
         while at < stop:
-            point, at = _decode(text, at)
+            point, at = decode(text, at)
             entry = letters[point] if point < len(letters) else _beyond_alphabet(point)
             kind, point = entry >> KIND_SHIFT, entry & ((1 << KIND_SHIFT) - 1)
             if kind == LETTER:
-                end = _encode(words, end, point)
+                end = encode(words, end, point)
             else:
                 count = _keep(words, word_bounds, seen, first, count, end)
                 if kind == UNSPACED and neighbour:
-                    end = _encode(words, _encode(words, word_bounds[count], neighbour), point)
+                    end = encode(words, encode(words, word_bounds[count], neighbour), point)
                     count = _keep(words, word_bounds, seen, first, count, end)
                 if kind != SEPARATOR:
-                    end = _encode(words, word_bounds[count], point)
+                    end = encode(words, word_bounds[count], point)
                     count = _keep(words, word_bounds, seen, first, count, end)
                 end = word_bounds[count]
             neighbour = point if kind == UNSPACED else 0
@@ -127,7 +127,7 @@ def _same(words: Bytes, start: int, end: int, other_start: int, other_end: int) 
 
 
 @inlined
-def _decode(text: Bytes, at: int) -> tuple[Any, int]:
+def decode(text: Bytes, at: int) -> tuple[Any, int]:
     lead = np.int64(text[at])
     if lead < ASCII:
         return lead, at + 1
@@ -139,7 +139,7 @@ def _decode(text: Bytes, at: int) -> tuple[Any, int]:
 
 
 @inlined
-def _encode(words: Bytes, at: int, point: int) -> int:
+def encode(words: Bytes, at: int, point: int) -> int:
     if point < ASCII:
         words[at] = point
         return at + 1

@@ -1,4 +1,4 @@
-"""The tokens that a category, a text or a date gives: for one value, and for a whole column.
+"""The tokens that a category, list, text or date gives: for one value, and for a whole column.
 
 The two forms of a rule stand side by side here, and a property test checks that they agree.
 """
@@ -6,7 +6,7 @@ The two forms of a rule stand side by side here, and a property test checks that
 import unicodedata
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_sgd.data import arrow
+from stream_sgd.data.column import Column
+from stream_sgd.data.dates import to_moment
 from stream_sgd.data.feature_settings import Kind
-from stream_sgd.data.values import is_missing, to_category, to_moment
+from stream_sgd.data.values import is_missing, narrow, to_category, to_items
 from stream_sgd.jit.compile import compiled
 from stream_sgd.jit.types import Bounds, Bytes, Flags, Floats, Integers
 from stream_sgd.model.encoding import tokenizer
@@ -54,12 +56,15 @@ def moments_of_column(column: arrow.Array) -> arrow.Array:
     return arrow.blank_out(seconds, arrow.from_numpy(np.isnan(hours)))
 
 
-def tokens_of_value(kind: Kind | None, value: Any) -> tuple[list[bytes], ...]:
+def tokens_of_value(column: Column, value: Any) -> tuple[list[bytes], ...]:
     """A value's cells, for each field of its kind."""
-    if kind == "categorical":
-        return _category_cells(value if type(value) is str else to_category(value))
-    if kind == "datetime":
+    if column.kind == "categorical":
+        name = value if isinstance(value, str) else to_category(value)
+        return _category_cells(name, column.spelling == "exact")
+    if column.kind == "datetime":
         return _calendar_cells(_hours(value))
+    if column.kind == "tags":
+        return ([item.encode(errors="replace") for item in _items(value)],)
     prose = unicodedata.normalize("NFKC", _prose(value)).encode(errors="replace")
     cell = np.frombuffer(bytearray(prose), np.uint8), np.array([0, len(prose)], np.int32)
     text, bounds, _ = tokenizer.split(*cell)
@@ -67,8 +72,15 @@ def tokens_of_value(kind: Kind | None, value: Any) -> tuple[list[bytes], ...]:
     return ([joined[start:stop] for start, stop in pairwise(ends)],)
 
 
-def tokens_of_column(kind: Kind | None, column: arrow.Array) -> list[Strings]:
+def tokens_of_column(kind: Kind | None, column: arrow.Array, is_exact: bool) -> list[Strings]:
     """A column's cells, for each field of its kind."""
+    if kind == "tags":
+        texts, codes = arrow.distinct(_as_strings(column, to_category))
+        lists = list(map(_items, texts))
+        bounds = arrow.from_numpy(np.cumsum([0, *map(len, lists)]).astype(np.int32))
+        items = pa.ListArray.from_arrays(bounds, arrow.from_strings(chain.from_iterable(lists)))
+        rows = items.take(arrow.from_numpy(codes))
+        return [Strings(*arrow.to_bytes(rows.flatten()), arrow.to_integers(rows.offsets))]
     if kind == "datetime":
         return _calendar_columns(column)
     if kind == "text":
@@ -78,7 +90,7 @@ def tokens_of_column(kind: Kind | None, column: arrow.Array) -> list[Strings]:
         return [Strings(*tokenizer.split(*arrow.to_bytes(column)))]
     column, suspects = _as_strings(column, to_category), np.empty(len(column), np.bool_)
     if _mark_untidy(*arrow.to_bytes(column), suspects):
-        to_categories = partial(arrow.map_to_strings, rule=to_category)
+        to_categories = partial(arrow.map_to_strings, rule=partial(_category, is_exact=is_exact))
         column = arrow.apply_where(column, suspects, to_categories)
     return [Strings(*arrow.to_bytes(column))]
 
@@ -112,9 +124,17 @@ def _mark_untidy(text: Bytes, bounds: Bounds, suspects: Flags) -> int:
     return count
 
 
+def _category(text: str, is_exact: bool) -> str:
+    return to_category(text if is_exact else narrow(text))
+
+
 @lru_cache(maxsize=1 << 12)
-def _category_cells(text: str) -> tuple[list[bytes]]:
-    return ([to_category(text).encode(errors="replace")],)
+def _category_cells(text: str, is_exact: bool) -> tuple[list[bytes]]:
+    return ([_category(text, is_exact).encode(errors="replace")],)
+
+
+def _items(value: Any) -> list[str]:
+    return [""] if is_missing(value) else list(map(narrow, to_items(value)))
 
 
 def _prose(value: Any) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +32,7 @@ class Field:
     prefix: str
     number: int = 0
     trusted: bool = True
+    folds: bool = False  # Whether its ordinary words are the same in any letter case.
 
     @cached_property
     def seed(self) -> int:
@@ -157,6 +158,22 @@ class Vocabulary:
             ]
             for token, start, stop in spans
         ]
+
+    def retire(self, tokens: Integers, fields: Iterable[Field]) -> None:
+        """Make some tokens and fields unknown again. The tokens' numbers are not reused."""
+        self.table = self.table._replace(keys=self.table.keys.copy())
+        self.table.keys[tokens] = lookup.RETIRED
+        self._index()
+        self._note_novelty()
+        for seed in (field.seed for field in fields):
+            self._novel.pop(seed, None)
+            self.plan.fields["novel"][self.plan.fields["seed"] == seed] = 0
+
+    @property
+    def is_retired(self) -> Flags:
+        """By named token."""
+        is_retired: Flags = self.table.keys[: self.named] == lookup.RETIRED
+        return is_retired
 
     def merge(self, shards: Sequence["Vocabulary"]) -> list[Integers]:
         """Add the shards' tokens. Returns, for each shard, the number here of each of its slots."""

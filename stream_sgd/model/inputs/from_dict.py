@@ -1,7 +1,7 @@
 """Dicts through the kernel, in about the time that it takes to read them."""
 
 import struct
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from operator import getitem, itemgetter
 from typing import Any, NamedTuple
@@ -11,7 +11,8 @@ import numpy as np
 from stream_sgd.data.column import Column
 from stream_sgd.data.feature_settings import Kind
 from stream_sgd.data.infer import kind_of_value
-from stream_sgd.data.values import LARGEST_NUMBER, Category, is_missing, name_key, to_number
+from stream_sgd.data.provisional import Tally
+from stream_sgd.data.values import LARGEST_NUMBER, Category, Row, is_missing, name_key, to_number
 from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Floats
 from stream_sgd.model.encoding.columns import Columns
@@ -19,6 +20,8 @@ from stream_sgd.model.encoding.encoder import Encoder, by_name_key
 from stream_sgd.model.encoding.from_arrow import in_column, sparse_order
 from stream_sgd.model.encoding.hashing import RowCells
 from stream_sgd.model.encoding.tokens import tokens_of_value
+from stream_sgd.model.forgetting import forget_columns
+from stream_sgd.model.inputs.kinds import fitting, new_column, reviewed, texts_of
 from stream_sgd.model.kernel.arrays import DIVERGED, ENTRY_FIELDS, NUMBERS, OK, SLOT
 from stream_sgd.model.parameters import Parameters
 
@@ -38,6 +41,7 @@ class KeyPlan(NamedTuple):
     tokenized: list[Any]
     unknown: list[Any]  # Keys that would be features, but have had no value yet.
     ignored: list[Any]
+    twins: set[Any]
 
 
 class Values(NamedTuple):
@@ -87,11 +91,17 @@ class DictStepper:
         encoder, parameters, learn = self._encoder, self.parameters, target == target
         if learn:
             parameters.refuse_if_frozen()
-        x = x if type(x) is dict else dict(x)  # Such as a frame's row.
+        changed = x.changed if isinstance(x, Row) else ()
+        x = given = x if type(x) is dict else dict(x)  # Such as a frame's row.
+        if changed:
+            x = {key: value for key, value in given.items() if key not in changed}
         plan = self._plan(x)
         values = self._read(x, plan)
-        if learn and plan.unknown and (new := self._new_columns(x, plan)):
-            encoder.add_columns(new)
+        if (
+            learn
+            and (plan.unknown or changed or encoder.tallies)
+            and self._settle(x := given, changed)
+        ):
             values = self._read(x, plan := self._plan(x))
 
         count, tokens = parameters.numbers, 0
@@ -113,6 +123,25 @@ class DictStepper:
         return (
             prediction if prediction == prediction else self._explain_nan(x, tokens, target, weight)
         )
+
+    def _settle(self, x: Mapping[Any, Any], changed: Collection[str]) -> bool:
+        """Add a row's new columns, and review the provisional ones. Returns whether any changed."""
+        encoder, plan = self._encoder, self._plan(x)
+        new, before = self._new_columns(x, plan), encoder.columns
+        if changed:
+            keys = {name_key(name) for name in changed if not encoder.features.kind_of(name)}
+            forget_columns(encoder, keys & before.by_key.keys(), encoder.features)
+            new = self._new_columns(x, self._plan(x))
+        for key, known in zip(
+            [*plan.numeric, *plan.tokenized], [*before.numeric, *before.tokenized], strict=True
+        ):
+            if encoder.tallies and (tally := encoder.tallies.get(known.key)):
+                new.append(reviewed(known, tally, [x.get(key)]))
+        if keys := encoder.with_other_kinds({column.name: column for column, _ in new}):
+            forget_columns(encoder, keys, encoder.features)
+        encoder.add_columns(column for column, _ in new)
+        encoder.note_tallies({column.key: tally for column, tally in new})
+        return bool(changed) or encoder.columns is not before
 
     def _plan(self, x: Mapping[Any, Any]) -> KeyPlan:
         columns = self._encoder.columns
@@ -150,7 +179,7 @@ class DictStepper:
         )
 
     def _read(self, x: Mapping[Any, Any], plan: KeyPlan) -> Values:
-        columns, key = self._encoder.columns, None
+        columns, tallies, key = self._encoder.columns, self._encoder.tallies, None
         numbers: list[Any] = []
         fields: list[list[bytes]] = []
         sparse: dict[str, float] = {}
@@ -158,14 +187,17 @@ class DictStepper:
             for key, column in zip(plan.numeric, columns.numeric, strict=True):
                 value = x.get(key)
                 is_plain = type(value) is float and -LARGEST_NUMBER <= value <= LARGEST_NUMBER
+                if not is_plain and tallies and column.key in tallies:
+                    value = fitting(column, value)
                 numbers.append(
                     value if is_plain and not column.missing else column.parse_value(value)
                 )
             for key, column in zip(plan.tokenized, columns.tokenized, strict=True):
                 value = x.get(key)
-                fields += tokens_of_value(
-                    column.kind, column.parse_value(value) if column.missing else value
-                )
+                if column.kind == "datetime" and column.key in tallies:
+                    value = fitting(column, value)
+                value = column.parse_value(value) if column.rewrites_values else value
+                fields += tokens_of_value(column, value)
             if columns.sparse:
                 others = {*plan.tokenized, *plan.ignored}
                 others.update(key for key in plan.unknown if self._kind(key, x[key]) != "numeric")
@@ -182,12 +214,16 @@ class DictStepper:
     def _kind(self, key: Any, value: Any) -> Kind:
         return self._encoder.features.kind_of(key) or kind_of_value(value)
 
-    def _new_columns(self, x: Mapping[Any, Any], plan: KeyPlan) -> list[Column]:
+    def _new_columns(
+        self, x: Mapping[Any, Any], plan: KeyPlan
+    ) -> list[tuple[Column, Tally | None]]:
         """The columns whose first values are in `x`, which are checked."""
-        columns = []
+        columns, encoder = [], self._encoder
         for key in plan.unknown:
             if not is_missing(value := x[key]):
-                columns.append(column := Column(str(key), kind=self._kind(key, value)))
+                column, tally = new_column(str(key), [value], encoder.features, encoder.sparse)
+                column = column._replace(is_twin=key in plan.twins)
+                columns.append((column, tally and tally.plus(texts_of([value]))))
                 with in_column(key):
                     column.parse_value(value)
         return columns
@@ -200,8 +236,13 @@ class DictStepper:
         if tokens and tokens == len(plan.tokenized):
             shared = parameters.slots.first_token + self._encoder.vocabulary.limit
             found = row[SLOT, parameters.numbers : parameters.numbers + tokens].tolist()
-            for slots, key, slot in zip(self._slots, plan.tokenized, found, strict=True):
-                if slot < shared and type(value := x.get(key)) in _REMEMBERED:
+            columns, tallies = self._encoder.columns.tokenized, self._encoder.tallies
+            for slots, key, slot, column in zip(
+                self._slots, plan.tokenized, found, columns, strict=True
+            ):
+                # A provisional column's values are counted, so they take no shortcut.
+                is_counted = (value := x.get(key)) is not None and tallies and column.key in tallies
+                if slot < shared and type(value) in _REMEMBERED and not is_counted:
                     slots[value] = slot
         current = self._shortcut_for
         if current is None or current[0] is not plan or current[1] is not row:
@@ -241,13 +282,14 @@ class DictStepper:
 
 
 def _make_plan(keys: Sequence[Any], columns: Columns) -> KeyPlan:
-    given = by_name_key(keys)
+    given = by_name_key(keys, columns)
     others = [key for name, key in given.items() if name not in columns.by_key]
     return KeyPlan(
         numeric=[given.get(column.key, _ABSENT) for column in columns.numeric],
         tokenized=[given.get(column.key, _ABSENT) for column in columns.tokenized],
         unknown=[key for key in others if columns.features.uses(key)],
         ignored=[key for key in others if not columns.features.uses(key)],
+        twins={key for name, key in given.items() if name != name_key(key)},
     )
 
 

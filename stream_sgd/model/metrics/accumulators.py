@@ -13,7 +13,7 @@ import numpy as np
 from stream_sgd.checkpoint.parts import Part, kept, merged, record, summed
 from stream_sgd.data.values import Task, label_order
 from stream_sgd.jit.compile import compiled, inlined
-from stream_sgd.jit.types import Floats, Integers
+from stream_sgd.jit.types import Flags, Floats, Integers
 
 SMALLEST_PROBABILITY = 1e-6
 
@@ -137,6 +137,15 @@ class ClassAccumulator(Part):
         self.support, self.confusion = self.support[order], self.confusion[np.ix_(order, order)]
         self.odds = self.odds[order[: len(self.odds)]]
 
+    def keep(self, is_kept: Flags) -> None:
+        """Drop the other classes, and their rows."""
+        self.make_room(len(is_kept))
+        self.support, self.confusion = (
+            self.support[is_kept],
+            self.confusion[is_kept][:, is_kept].copy(),
+        )
+        self.odds = self.odds[is_kept[: len(self.odds)]]
+
     def make_room(self, classes: int) -> None:
         if (more := classes - len(self.support)) > 0:
             self.support = np.pad(self.support, (0, more))
@@ -212,7 +221,7 @@ def _add_errors(sums: Any, actual: Floats, weights: Floats, predictions: Floats)
         if math.isnan(y) or weight == 0:
             continue
         deviation, error = y - mean, y - predictions[i]
-        share = weight / (total + weight)
+        share = weight / (total + weight) if total + weight > 0 else 0.0  # It may be taken back.
         deviance += total * share * deviation * deviation
         total += weight
         mean += share * deviation

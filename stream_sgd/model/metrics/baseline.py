@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_sgd.checkpoint.parts import Part, merged, record
 from stream_sgd.jit.compile import compiled
-from stream_sgd.jit.types import Floats, Integers
+from stream_sgd.jit.types import Flags, Floats, Integers
 from stream_sgd.model.metrics.accumulators import Scored
 
 
@@ -55,6 +55,14 @@ class Baseline(Part):
     def make_room(self, classes: int) -> None:
         if classes > len(self.counts):
             self.counts = np.pad(self.counts, (0, classes - len(self.counts)))
+
+    def keep(self, is_kept: Flags) -> None:
+        self.make_room(len(is_kept))
+        self.counts = self.counts[is_kept]
+        if self.last is not None:  # A dropped class becomes the one before it.
+            self.last = (
+                max(float(is_kept[: int(self.last) + 1].sum()) - 1, 0.0) if is_kept.any() else None
+            )
 
     def renumber(self, numbers: Integers, classes: int) -> None:
         self.counts = np.bincount(numbers[: len(self.counts)], self.counts, classes).astype(float)

@@ -18,10 +18,10 @@ class Uninformed(float):
     __slots__ = ()
 
 
-class Metric(ABC):
+class Metric(base.Base, ABC):
     """river's `update` and `get`. Rows wait in a list, and are added up a block at a time."""
 
-    bigger_is_better = requires_labels = True
+    bigger_is_better = requires_labels = works_with_weights = True
     MOST_WAITING = 1_024
     model_type: ClassVar[type]
 
@@ -32,8 +32,16 @@ class Metric(ABC):
         """Score one prediction. A row with no target, or no prediction, is passed over."""
         weight = w if w == 1.0 else to_weight(w)
         self._waiting.append((self._number(y_true), weight, self._number(y_pred)))
-        if len(self._waiting) == self.MOST_WAITING:
+        if len(self._waiting) >= self.MOST_WAITING:
             self.get()
+
+    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Take an `update` back, as river's `Rolling` does."""
+        self._waiting.append((self._number(y_true), -to_weight(w), self._number(y_pred)))
+
+    def is_better_than(self, other: "Metric") -> bool:
+        own, theirs = self.get(), other.get()
+        return own is not None and (theirs is None or own > theirs)
 
     def get(self) -> float | None:
         """The metric so far; None while it is undefined."""
@@ -48,6 +56,8 @@ class Metric(ABC):
     def __repr__(self) -> str:
         value = self.get()
         return f"{type(self).__name__}: {'undefined' if value is None else f'{value:.4f}'}"
+
+    __str__ = __repr__
 
     @abstractmethod
     def _number(self, value: Any) -> float: ...

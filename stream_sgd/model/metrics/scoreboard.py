@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_sgd.checkpoint.parts import Part, Tree, by_itself, kept, merged, summed
 from stream_sgd.data.values import Task
-from stream_sgd.jit.types import Floats, Integers
+from stream_sgd.jit.types import Flags, Floats, Integers
 from stream_sgd.model.metrics.accumulators import (
     Accumulator,
     RegressionAccumulator,
@@ -123,6 +123,17 @@ class Scoreboard(Part):
                 part.renumber(numbers, classes)
         if classes:
             self.recent.restore(self.recent_rows().renumbered(numbers, classes)._asdict())
+
+    def keep_classes(self, is_kept: Flags) -> None:
+        for part in self.overall, self.baseline, self.persistence, self.guesser:
+            if not isinstance(part, RegressionAccumulator):
+                part.keep(is_kept)
+        rows, count = self.recent_rows(), int(is_kept.sum())
+        numbers = np.where(is_kept, is_kept.cumsum() - 1, count)
+        rows = rows.renumbered(numbers, count + 1)
+        rows.predictions[rows.predictions == count] = np.nan
+        rows = rows._replace(scores=rows.scores[:, :count].copy()).rows(rows.actual < count)
+        self.recent.restore(rows._asdict())
 
     def merge(self, shards: Sequence[Self]) -> None:
         super().merge(shards)

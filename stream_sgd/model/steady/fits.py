@@ -31,6 +31,7 @@ class Fit:
     is_trained: bool
     metrics: dict[str, Any] | None = None
     memory: int | None = None
+    revision: int = 0  # The encoder's. Once that has forgotten something, the fit is of no use.
 
     def due_at(self, growth: float) -> int:
         wait = int(self.rows * growth) + 1
@@ -48,7 +49,11 @@ class Fit:
     def snapshot(self, encoder: Encoder) -> Tree:
         parameters = self.for_encoder(encoder)
         saved = {own.name: getattr(self, own.name) for own in fields(self)}
-        return saved | {"parameters": parameters and parameters.snapshot(), "numeric_keys": None}
+        return saved | {
+            "parameters": parameters and parameters.snapshot(),
+            "numeric_keys": None,
+            "revision": 0,
+        }
 
     @classmethod
     def from_snapshot(cls, saved: Tree, encoder: Encoder) -> "Fit":
@@ -68,6 +73,7 @@ def plan_fit(
     """Copy what a fit needs. The function that makes it may then run on any thread."""
     live, labels, positive = encoder.parameters, list(classes.labels), classes.positive_label
     fit = Fit(None, encoder.columns.numeric_keys, live.sample.rows, len(labels), order, is_trained)
+    fit.revision = encoder.revision
     if not live.sample.rows:
         return lambda: fit
     chooser = Chooser(live, order, is_trained, use)

@@ -27,6 +27,7 @@ from stream_sgd.model.steady.pools import (
     drop_rows_over_rates,
     offer_rows,
 )
+from stream_sgd.model.steady.rewriting import Rewrite, rewritten
 from stream_sgd.model.steady.rows import SampledRows
 
 RESERVOIR_FLOATS, PAGE_FLOATS = 3_200_000, 72_000  # 25.6 MB, and 5.8 MB in all the rings.
@@ -90,6 +91,28 @@ class Sample:
         self._readers.add(rows)
         return rows
 
+    def rewrite(self, change: Rewrite) -> None:
+        """Call this before the learner's record is changed."""
+        p, record = self._p, self._learner[0]
+        keeps_arrival = change.keeps_number[self._order[POSITION, : p["columns"]] - 1]
+        width = 2 if record["sparse"] or record["interactions"] else 1
+        rows = rewritten(self._reservoir[: p["used"]], width, keeps_arrival, change)
+        self._reservoir, self._readers = np.concatenate([np.zeros(0), *rows]), WeakSet()
+        p["used"], p["kept"], p["columns"] = len(self._reservoir), len(rows), keeps_arrival.sum()
+        for page in zip(*p["page_used"].nonzero(), strict=True):
+            rows = rewritten(
+                self._rings[page][: p["page_used"][page]], width, keeps_arrival, change
+            )
+            rows = rows[: np.searchsorted(np.cumsum(list(map(len, rows))), PAGE_FLOATS, "right")]
+            p["page_used"][page], p["page_kept"][page] = sum(map(len, rows)), len(rows)
+            self._rings[page][: p["page_used"][page]] = np.concatenate([np.zeros(0), *rows])
+        if change.classes is not None:
+            kept = np.flatnonzero(change.classes >= 0)
+            for name, unused in ("rates", 1), ("sizes", 0):
+                p[name][: len(kept)], p[name][len(kept) :] = p[name][kept], unused
+        arrivals = np.append(0, np.cumsum(keeps_arrival))
+        self._set_arrivals(arrivals[self._order[ARRIVAL, change.keeps_number]])
+
     def empty_for_shard(self) -> None:
         """Keep only the rates, so that a shard sends back no row that would be dropped."""
         self._reservoir, self._p["used"], self._p["kept"] = np.zeros(0), 0, 0
@@ -141,6 +164,7 @@ class Sample:
             "arrivals": self._order[ARRIVAL],
             "reservoir": self._reservoir[: self._p["used"]],
             "pages": pages,
+            "has_rings": bool(self._rings.size),
         }
 
     def restore(self, saved: Tree) -> None:
@@ -155,7 +179,7 @@ class Sample:
             while self._p["kept"] > self._p["most_kept"] or self._p["used"] > self._most_floats:
                 self._thin()
             self._start_rings()
-        elif self._p["rates"].min() < 1 and self._p["most_in_page"]:
+        elif saved["has_rings"]:
             self._rings = np.zeros((RINGS, 2, PAGE_FLOATS))
             for key, rows in saved["pages"].items():
                 ring, page = map(int, key.split())

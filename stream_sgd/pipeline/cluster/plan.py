@@ -57,7 +57,7 @@ class Planner:
         count, size = self._shape(bytes_done)
         shards: list[Shard] = [[]]
         checksums: set[int] = set()
-        room, number = size, self._source.ledger.next_number()
+        room, number = size, self._source.ledger.next_number
         while self._paths:
             with closing(File(self._paths[0], self._source.settings)) as file:
                 rest = self._remainder(file, number)
@@ -88,7 +88,7 @@ class Planner:
 
     def _remainder(self, file: File, number: int) -> Remainder | None:
         source, size = self._source, file.stat().st_size
-        if (start := source.start_of(file)) is None:
+        if (start := source.start_in_turn(file)) is None:
             return None
         if start.number not in source.ledger.positions:
             start = replace(start, number=number)

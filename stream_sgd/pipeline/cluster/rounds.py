@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster, wait
 
 from stream_sgd.data.batch import BadRow
 from stream_sgd.errors import SettingError, StreamSGDError, UsageError, quoted
@@ -137,7 +137,9 @@ def _learn(
             shards[number] = corrected
             futures[number] = client.submit(worker.learn_shard, shared, corrected, pure=False)
         try:
-            outcomes.append(futures[number].result(timeout=POLL_SECONDS))
+            with client.as_current():  # A timeout on `result` would start its transfer again.
+                wait(futures[number], POLL_SECONDS)
+            outcomes.append(futures[number].result())
         except TimeoutError:
             tick()
             if not source.going():
@@ -171,7 +173,7 @@ def _merge(loop: Loop, source: FileSource, shards: list[Shard], outcomes: list[O
                 is_cut = file.is_plain and not file.is_parquet
                 lines = covered.end.line - segment.start.line
                 end = advanced(before, file, covered.end.offset, lines) if is_cut else covered.end
-            ends[before.number] = end
+            ends[before.number] = replace(end, header_at=covered.end.header_at or before.header_at)
     loop.session.reject(bad)
     if outcomes[-1].has_fault:
         raise StreamSGDError(

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from stream_sgd.data.batch import BadRow
+from stream_sgd.errors import StreamSGDError
 from stream_sgd.pipeline.block_step import BlockStep
 from stream_sgd.pipeline.cluster.plan import Segment, Shard
 from stream_sgd.pipeline.store.state import State
@@ -97,7 +98,7 @@ def _blocks(segment: Segment, start: Start, parser: Parser) -> Iterator[Block]:
         else:
             pieces = _text_pieces(file, inference, segment)
         for piece in pieces:
-            yield parser.block(piece, parser.parse(piece))
+            yield from parser.blocks(piece, parser.parse(piece))
 
 
 def _text_pieces(
@@ -111,4 +112,9 @@ def _text_pieces(
     while framer.has_half_a_line and file.limit < size:
         file.limit, further = file.next_line(file.limit + further), further + 1 + further // 8
         yield from framer.pieces()
+    if framer.position.header_at != segment.start.header_at and segment.stop:
+        raise StreamSGDError(
+            f"{file.name} has another header midway, which later shards would not see. "
+            "Split the file there, or learn it without --cluster."
+        )
     yield framer.last_piece(provisional=False)

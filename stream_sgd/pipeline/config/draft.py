@@ -1,6 +1,7 @@
 """`init DATA`: a short, commented pipeline from a look at the data's head."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -11,23 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from stream_sgd.data import arrow, column_groups
 from stream_sgd.data.feature_settings import KINDS
-from stream_sgd.data.values import Task, is_missing
+from stream_sgd.data.values import to_category
 from stream_sgd.errors import UsageError, quoted, writing
+from stream_sgd.pipeline.config import hints
 from stream_sgd.pipeline.config.load import to_pipeline
 from stream_sgd.pipeline.config.schema import Pipeline
+from stream_sgd.pipeline.suspects import FirstRows
 from stream_sgd.read.block import Block
 from stream_sgd.read.reader import Reader, open_source
 from stream_sgd.read.settings import STDIN
 from stream_sgd.read.sources.paths import is_glob, live_name
 
-FEWEST_TO_JUDGE = 20  # A column needs this many values before it can be called an id.
 MOST_LISTED = 40  # Column names in the comment for each kind.
-_ID_NAME = re.compile(
-    r"(?:^|[\W_])(?i:id|uuid|guid|key|index|no|nr)$|[a-z](?:Id|ID)$|^(?i:rownames|unnamed: 0)$"
-)
 _BARE = re.compile(r"[^\W\d][\w./-]*(?: [\w./-]+)*|\w+")
+
+log = logging.getLogger(__name__)
 
 
 def write_pipeline(
@@ -56,68 +56,84 @@ def write_pipeline(
     return output
 
 
-def _task(block: Block) -> tuple[Task, str]:
-    """The task that the target's values suggest, and why."""
-    values, counts = np.unique(block.targets[~np.isnan(block.targets)], return_counts=True)
-    if block.labels:
-        return "classification", f"the target has {len(values)} labels"
-    if len(values) <= 2:
-        return "classification", f"the target takes only {len(values)} values"
-    # A score such as 1 to 5 stars is rarer at its ends. Numbered classes have no such shape.
-    steps = np.sign(np.diff(counts))
-    is_one_hill = (np.diff(steps) <= 0).all() and counts.max() > 2 * counts.min()
-    if (values % 1 == 0).all() and len(values) <= min(20, counts.sum() / 10) and not is_one_hill:
-        return "classification", f"{len(values)} whole numbers; if they are amounts, use regression"
-    return "regression", "the target holds numbers; if they name classes, use classification"
-
-
-def _likely_ids(block: Block) -> list[str]:
-    """Columns that differ in nearly every row, and are words, a row counter, or named as ids."""
-    found, columns = [], column_groups.columns(block.table)
-    for name, _, kind, *_ in block.columns.values():
-        if kind not in ("numeric", "categorical") or block.layout.format == "libsvm":
-            continue
-        values = [value for value in columns[name].to_pylist() if not is_missing(value)]
-        if len(values) < FEWEST_TO_JUDGE or len(set(values)) < 0.95 * len(values):
-            continue
-        numbers = arrow.to_floats(columns[name]) if kind == "numeric" else None
-        is_counter = numbers is not None and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
-        if numbers is None or is_counter or _ID_NAME.search(name):
-            found.append(name)
-    return found
-
-
 def _pipeline_text(
     pipeline: Pipeline, block: Block, path: str, overrides: Mapping[str, Any]
 ) -> str:
-    task, reason = _task(block)
+    task, reason = (pipeline.task, "as given") if "task" in overrides else hints.task_of(block)
     given: dict[str, Any] = {}
     for dotted, value in overrides.items():
         section, _, key = dotted.partition(".")
         given[section] = {**given.get(section, {}), key: value} if key else value
-    features, ids = given.pop("features", {}), _likely_ids(block)
+    features, odd, first = (
+        given.pop("features", {}),
+        hints.odd_columns(block),
+        FirstRows().add(block),
+    )
+    ids, times, codes = (
+        [n for n in odd[key] if not pipeline.features.kind_of(n)]
+        for key in ("ids", "times", "codes")
+    )
     kinds = {name: column.kind for name, column in block.columns.items() if name not in ids}
+    kinds |= dict.fromkeys(times, "datetime")
     features["ignore"] = [*features.get("ignore", ()), *ids]
+    features |= {"datetime": [*features.get("datetime", ()), *times]} if times else {}
     source = {**given.pop("source", {}), "path": path}
+    far = {value: name for name, value in first.sentinels().items() if not first.is_ordinary(value)}
+    if far:
+        source["na_values"] = [*source.get("na_values", ()), *map(to_category, far)]
+    positive = given.pop("positive", None) or (
+        task == "classification" and hints.rarer_class(block)
+    )
     given.pop("task", None)
 
+    log.info(f"The task is {task}: {reason}.")
+    for is_said, notice in [
+        (positive, f"The positive class is {quoted(positive)}."),
+        (ids, f"Set aside as ids: {_listed(ids)}."),
+        (times, f"Read as times: {_listed(times)}."),
+        (
+            far,
+            f"Read as missing: {', '.join(map(to_category, far))}, in {_listed([*far.values()])}.",
+        ),
+        (
+            codes,
+            f"Small whole numbers: {_listed(codes)}. List any codes under features.categorical.",
+        ),
+    ]:
+        if is_said:
+            log.info(notice)
+    first.warn_of_leaks()
+
     lines = [f"task: {pipeline.task}" if "task" in overrides else f"task: {task}  # {reason}"]
-    lines += f"target: {_yaml(pipeline.target)}", "", "source:"
+    lines.append(f"target: {_yaml(pipeline.target)}")
+    if positive:
+        lines.append(
+            f"positive: {_yaml(positive)}" + "  # the rarer class" * ("positive" not in overrides)
+        )
+    lines += "", "source:"
     lines += (f"  {key}: {_yaml(source[key])}" for key in vars(pipeline.source) if key in source)
     note = "# Every other column is a feature. To change one's kind, list it under that kind below."
     lines += "", note
     for kind in KINDS:
-        names = [_yaml(name) for name in kinds if kinds[name] == kind]
-        more = f", and {len(names) - MOST_LISTED:,} more" if names[MOST_LISTED:] else ""
-        listed = ", ".join(names[:MOST_LISTED]) + more
+        listed = _listed([name for name in kinds if kinds[name] == kind])
         lines += wrap(listed, 100, initial_indent=f"#   {kind}: ", subsequent_indent="#     ")
     lines.append("features:")
     for key, value in features.items():
         note = "  # different in nearly every row, like an id" if key == "ignore" and ids else ""
         lines.append(f"  {key}: {_yaml(value)}{note}")
-    lines.append("  # categorical: [zip]")
+    example = (
+        f"{_yaml(codes[:MOST_LISTED])}  # small whole numbers, if they are codes"
+        if codes
+        else "[zip]"
+    )
+    lines.append(f"  # categorical: {example}")
     lines += (f"\n{key}: {_yaml(value)}" for key, value in given.items())
     return "\n".join([*lines, ""])
+
+
+def _listed(names: list[str]) -> str:
+    more = f", and {len(names) - MOST_LISTED:,} more" if names[MOST_LISTED:] else ""
+    return ", ".join(map(_yaml, names[:MOST_LISTED])) + more
 
 
 def _yaml(value: Any) -> str:

@@ -16,7 +16,7 @@ import yaml
 
 from stream_sgd.errors import SettingError, UsageError, quoted, suggestion
 from stream_sgd.pipeline.config.schema import Pipeline
-from stream_sgd.read.settings import STDIN
+from stream_sgd.read.settings import STDIN, URL
 
 MOST_DEPTH = 4
 LARGEST_FILE = 16 << 20
@@ -134,7 +134,7 @@ def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
         *section, key = dotted.split(".")
         node: Any = tree.get(section[0]) if section else tree
         path = node.get(key) if isinstance(node, dict) else None
-        if isinstance(path, str) and path not in (STDIN, "false", "False"):
+        if isinstance(path, str) and path not in (STDIN, "false", "False") and not URL.match(path):
             node[key] = str(folder / Path(path).expanduser())
 
 

@@ -107,12 +107,18 @@ class Pipeline:
         )
 
     @property
+    def model_features(self) -> FeatureSettings:
+        """With the special columns ignored, so that a loaded model can be given whole rows."""
+        special = [name for name in (self.target, self.id, self.weight) if name]
+        return dataclasses.replace(self.features, ignore=[*self.features.ignore, *special])
+
+    @property
     def row_order(self) -> Order:
         """`order`. A followed feed is in time order unless it says otherwise."""
         return self.order or ("time" if self.source.follow else "any")
 
     def learning(self) -> dict[str, Any]:
-        """The settings that a run cannot change once it has learnt, by dotted key."""
+        """The settings that the model learns by, by dotted key."""
         model = resolve(self.model, self.task)
         del model["sample_rows"]  # Nothing that the live model has learnt depends on it.
         if not isinstance(model["warm_start"], bool):  # The whole folder may have been moved.

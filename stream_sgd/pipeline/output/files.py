@@ -12,7 +12,7 @@ from stream_sgd.checkpoint import archive
 from stream_sgd.data import arrow
 from stream_sgd.data.batch import BadRow
 from stream_sgd.errors import UsageError, writing
-from stream_sgd.pipeline.output import lines
+from stream_sgd.pipeline.output import columns, lines
 from stream_sgd.read.sources.positions import digest
 
 REJECTS_HEADER = b"file,line,reason,text\n"
@@ -61,6 +61,14 @@ class OutputFile:
                 rest = rest[os.write(self._descriptor, rest) :]
         self._length += len(data)
         self._last = (self._last + data[-CLAIMED_BYTES:])[-CLAIMED_BYTES:]
+
+    def change_header(self, header: bytes) -> None:
+        """If the run crashes before its next checkpoint, the resume changes it back."""
+        columns.rewrite(self.path, header)
+        self.close()
+        self._header, self._length = header, self.path.stat().st_size
+        self._last = self._read(max(0, self._length - CLAIMED_BYTES), self._length)
+        self.open()
 
     def sync(self) -> Claim:
         """Put all that has been written on the disk, and describe it for a checkpoint."""
@@ -116,6 +124,12 @@ class OutputStream:
                 self._file.close()
 
 
+def starts_as_predictions(path: Path) -> bool:
+    with path.open("rb") as file:
+        line = file.readline(1 << 16)
+    return line.startswith((b"row,", b'{"row": ')) and b"prediction" in line
+
+
 def reject_lines(rows: Iterable[BadRow]) -> bytes:
-    columns = (arrow.from_strings(map(str, column)) for column in zip(*rows, strict=True))
-    return lines.csv_lines(map(lines.csv_text, columns))
+    cells = (arrow.from_strings(map(str, column)) for column in zip(*rows, strict=True))
+    return lines.csv_lines(map(lines.csv_text, cells))

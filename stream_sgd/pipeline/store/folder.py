@@ -16,8 +16,11 @@ from filelock import FileLock, Timeout
 from stream_sgd.checkpoint import archive
 from stream_sgd.checkpoint.parts import Tree
 from stream_sgd.errors import StreamSGDError, UsageError, writing
+from stream_sgd.model.checks import check_model
 from stream_sgd.pipeline.config.load import is_pipeline_file, load_pipeline
 from stream_sgd.pipeline.config.schema import Pipeline
+from stream_sgd.pipeline.output.files import starts_as_predictions
+from stream_sgd.pipeline.store.checks import check_state
 
 if TYPE_CHECKING:
     from stream_sgd.model.estimators import Estimator
@@ -48,7 +51,7 @@ def load(model: str | Path, *, live: bool = False) -> "Estimator":
     """
     from stream_sgd.model.estimators import restore
 
-    estimator = restore(archive.read_model(locate(model))["model"])
+    estimator = restore(archive.read_model(locate(model), check_model)["model"])
     estimator.answer_by(live or estimator.answers_live)
     return estimator
 
@@ -102,19 +105,25 @@ class Folder:
         return path.name
 
     def read(self, name: str) -> Tree:
-        return archive.read(self.path / archive.FOLDER / name)
+        return archive.read(self.path / archive.FOLDER / name, check_state)
 
-    def made_by_old_run(self) -> list[Path]:
-        """The output files that the newest checkpoint claims, as far as it can be read."""
-        with suppress(StreamSGDError):
-            if (saved := archive.read_newest(self.path)) and "rows" in saved:
-                return [self.path / claim["path"] for claim in saved["outputs"]]
-        return []
+    def made_by_old_run(self, predictions: str | None) -> list[Path]:
+        """The files that the newest checkpoint claims; or if none can be read, `predictions`."""
+        try:
+            saved = archive.read_newest(self.path, check_state) or {}
+        except StreamSGDError:
+            is_ours = (
+                predictions
+                and Path(predictions).is_file()
+                and starts_as_predictions(Path(predictions))
+            )
+            return [Path(predictions)] if predictions and is_ours else []
+        return [self.path / claim["path"] for claim in saved.get("outputs", ())]
 
-    def move_aside(self) -> None:
+    def move_aside(self, predictions: str | None) -> None:
         """Make way for a fresh run, and delete nothing."""
         own = self.rejects, self.coefficients, self.path / archive.FOLDER
-        contents = [*self.made_by_old_run(), *own]
+        contents = [*self.made_by_old_run(predictions), *own]
         if not (present := [path for path in dict.fromkeys(contents) if path.exists()]):
             return
         stamp = time.strftime("%Y-%m-%dT%H-%M-%S")
@@ -137,9 +146,16 @@ def check_unchanged(saved: dict[str, Any], pipeline: Pipeline) -> None:
         f"{key} was {json.dumps(saved.get(key), ensure_ascii=False)} and is now "
         f"{json.dumps(now.get(key), ensure_ascii=False)}"
         for key in {**saved, **now}
-        if saved.get(key) != now.get(key)
+        if saved.get(key) != now.get(key) and not _may_change(key, pipeline)
     ]
     if changes:
         raise UsageError(
             f"{pipeline.run_dir} has other settings: {'; '.join(changes[:4])}.\n{START_OVER}"
         )
+
+
+def _may_change(key: str, pipeline: Pipeline) -> bool:
+    if key == "model.warm_start":  # It was only for the start, so it need not be repeated.
+        return not pipeline.model.warm_start
+    is_feature = key.startswith("features.") and key != "features.max_categories"
+    return is_feature and not pipeline.training

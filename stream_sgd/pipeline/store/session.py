@@ -13,6 +13,7 @@ from stream_sgd.data.batch import BadRow
 from stream_sgd.data.values import label_key, name_key
 from stream_sgd.errors import SettingError, StreamSGDError, UsageError, quoted, suggestion
 from stream_sgd.pipeline.config.schema import Pipeline
+from stream_sgd.pipeline.output import columns
 from stream_sgd.pipeline.output.coefficients import write_coefficients
 from stream_sgd.pipeline.output.files import (
     REJECTS_HEADER,
@@ -22,6 +23,7 @@ from stream_sgd.pipeline.output.files import (
     reject_lines,
 )
 from stream_sgd.pipeline.output.predictions import PredictionWriter, probability_columns
+from stream_sgd.pipeline.store.checks import check_state
 from stream_sgd.pipeline.store.folder import Folder, check_unchanged, locate
 from stream_sgd.pipeline.store.refitter import Refitter
 from stream_sgd.pipeline.store.state import State
@@ -53,6 +55,7 @@ class Session(ExitStack):
         self._files: dict[str, OutputFile] = {}
         self.predictions: PredictionWriter | None = None
         self.rows_before = 0
+        self._notices: list[str] = []
         self.on_save: Callable[[], None] = lambda: None
         self.refitter = Refitter(lambda: self.state.model, self.folder.coefficients)
 
@@ -60,7 +63,7 @@ class Session(ExitStack):
         """Lock the folder, and take up its newest checkpoint, if it has one."""
         self.enter_context(self.folder.locked())
         self.callback(self.refitter.close)
-        saved = None if self._fresh else archive.read_newest(self.folder.path)
+        saved = None if self._fresh else archive.read_newest(self.folder.path, check_state)
         if saved and "rows" not in saved:
             raise UsageError(
                 f"{self.folder.path} holds a model that was saved from Python, not a run. "
@@ -91,8 +94,10 @@ class Session(ExitStack):
         self._check_labels(layout)
         if self._fresh:
             self._check_predictions_path()
-            self.folder.move_aside()
+            self.folder.move_aside(pipeline.output.predictions)
         self.state.adopt(pipeline)
+        for notice in self._notices:
+            log.warning(notice)
         self.rejects = self._claim(self.folder.rejects, REJECTS_HEADER)
         if (path := pipeline.output.predictions) is not None:
             self._plan_predictions(path, layout)
@@ -144,7 +149,7 @@ class Session(ExitStack):
                 "model.warm_start", "names the model to start from. A run resumes by itself."
             )
         path = locate(start) if start else None
-        saved = archive.read_model(path) if path else {}
+        saved = archive.read_model(path, check_state) if path else {}
         state = State.begin(
             self.pipeline, sparse or bool(path and saved["model"]["arguments"]["sparse"]), path
         )
@@ -155,9 +160,6 @@ class Session(ExitStack):
         return self._set_up(state)
 
     def _restore(self, saved: Tree) -> State:
-        if self.pipeline.task == "classification":
-            choices = {"classes": self.pipeline.classes, "positive": self.pipeline.positive}
-            saved["model"]["arguments"] |= choices
         may_change = {
             "order": self.pipeline.row_order,
             "sample_rows": self.pipeline.model.sample_rows,
@@ -168,6 +170,8 @@ class Session(ExitStack):
         )
         saved["model"]["arguments"] |= may_change
         state = State.from_snapshot(saved)
+        self._notices = state.change_settings(self.pipeline)
+        self.is_unsaved |= bool(self._notices)
         self._has_saved_fit = state.model.is_fit_current()
         return self._set_up(state)
 
@@ -210,7 +214,8 @@ class Session(ExitStack):
 
     def _check_predictions_path(self) -> None:
         """Before `--fresh` moves anything: would the predictions overwrite a stranger's file?"""
-        path, ours = self.pipeline.output.predictions, self.folder.made_by_old_run()
+        path = self.pipeline.output.predictions
+        ours = self.folder.made_by_old_run(path)
         if path and not is_pipe(path) and Path(path).resolve() not in map(Path.resolve, ours):
             OutputFile(Path(path), b"", None, restart=True)
 
@@ -218,11 +223,17 @@ class Session(ExitStack):
         name = self._predictions_name()
         claim = next((claim for claim in self._claims if claim["path"] == name), None)
         classes = probability_columns(self.state.model, layout.labels if layout else ())
-        if claim and not self.is_new and Path(path).exists() and Path(path).stat().st_size:
-            classes = claim["classes"]
         by_name = "jsonl" if Path(path).suffix.lower() in (".jsonl", ".ndjson") else "csv"
         kind = self.pipeline.output.format or by_name
-        self.predictions = writer = PredictionWriter(kind, self.pipeline.id, classes, actual=True)
+        if claim and Path(path).is_file() and Path(path).stat().st_size:
+            header = PredictionWriter(kind, self.pipeline.id, claim["classes"], actual=True).header
+            if header and columns.has_more_classes(Path(path), header):
+                columns.rewrite(Path(path), header)
+            classes = classes if self.is_new else claim["classes"]
+        is_short = self.state.model.has_probabilities and len(classes) < 2
+        self.predictions = writer = PredictionWriter(
+            kind, self.pipeline.id, classes, True, is_short and is_pipe(path) and kind == "csv"
+        )
         if is_pipe(path):
             stream = None if path == STDIN else Path(path)
             writer.output = OutputStream(stream, writer.header, self.stop.set)

@@ -1,18 +1,20 @@
 """All that a run knows. It goes into one checkpoint, so that its parts cannot disagree."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
+from itertools import compress
 from pathlib import Path
 from types import NoneType
 from typing import Any, Self
 
 from stream_sgd.checkpoint.parts import Part, Tree, by_itself, kept, merged
+from stream_sgd.errors import quoted
 from stream_sgd.model import estimators
 from stream_sgd.model.base import Model
 from stream_sgd.model.metrics.scoreboard import Scoreboard
-from stream_sgd.pipeline.blend import Blend
-from stream_sgd.pipeline.config.schema import Labels, Pipeline
-from stream_sgd.pipeline.late_labels import Waiting
+from stream_sgd.pipeline.config.schema import Pipeline, as_json
+from stream_sgd.pipeline.labels.blend import Blend
+from stream_sgd.pipeline.labels.waiting import Waiting
 from stream_sgd.pipeline.store.counts import OUTCOMES, Counts
 from stream_sgd.read.layout.layout import Layout
 from stream_sgd.read.sources.positions import Ledger
@@ -48,14 +50,12 @@ class State(Part):
 
     @classmethod
     def begin(cls, pipeline: Pipeline, sparse: bool, warm_start: Path | None) -> "State":
-        special = [name for name in (pipeline.target, pipeline.id, pipeline.weight) if name]
         arguments = {
             **vars(pipeline.model),
             "sparse": pipeline.model.sparse or sparse,
             "warm_start": warm_start or False,
             "order": pipeline.row_order,
-            # So that a loaded model can be given whole rows.
-            "features": replace(pipeline.features, ignore=[*pipeline.features.ignore, *special]),
+            "features": pipeline.model_features,
         }
         model: Model
         if pipeline.task == "regression":
@@ -84,11 +84,29 @@ class State(Part):
             state.scoreboard.renumber(numbers, len(self.model.labels))
         super().merge(shards)
 
+    def change_settings(self, pipeline: Pipeline) -> list[str]:
+        """Go on under the pipeline's `classes` and `features`. Returns what to tell the user."""
+        model, features, notices = self.model, pipeline.model_features, []
+        if model.task == "classification":
+            labels = model.labels
+            numbers = model.declare_classes(classes=pipeline.classes, positive=pipeline.positive)
+            if gone := [quoted(label) for label in compress(labels, numbers < 0)]:
+                self.scoreboard.keep_classes(numbers >= 0)
+                self.waiting.renumber(numbers)
+                notices.append(f"`classes` does not list {_some(gone)}, so the model forgets that.")
+        if as_json(asdict(features)) != as_json(model.arguments()["features"]):
+            self.waiting.forget_unless(lambda column: features.allows(column.name, column.kind))
+            gone = list(map(quoted, model.change_features(features)))
+            notices.append(
+                f"`features` has changed{f', so the model forgets {_some(gone)}' if gone else ''}. "
+                "That holds from here on: --fresh would learn the earlier rows again."
+            )
+        return notices
+
     def adopt(self, pipeline: Pipeline) -> None:
         """Note the settings that the run goes on under."""
         self.learning, self.source = pipeline.learning(), pipeline.reading()
         self.roles = {key: getattr(pipeline, key) for key in ("target", "id", "weight")}
-        self.waiting.expects_labels |= pipeline.labels != Labels()
         self.scoreboard.window = pipeline.metrics.window
 
     def trace_coefficients(self) -> None:
@@ -108,6 +126,8 @@ class State(Part):
         summary["rows"] = {key: getattr(self.rows, key) for key in OUTCOMES}
         if self.roles.get("id"):
             summary["rows"] |= {"waiting": len(self.waiting), "given_up": self.waiting.given_up}
+        if self.waiting.early_labels:
+            summary["rows"]["early_labels"] = self.waiting.early_labels
         for key, sums in (
             ("metrics", board.overall),
             ("recent", board.recent_sums()),
@@ -137,3 +157,7 @@ class State(Part):
             str(c): {"intercept": intercept[c], "coefficients": weights[c]} for c in model.labels
         }
         return {"classes": pairs, "files": files}
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if names[8:] else "")

@@ -63,6 +63,7 @@ class Spool(ExitStack):
         self._in_order = self.enter_context(closing(Tables(folder)))
         self._chunked = self.enter_context(closing(Tables(folder)))
         self._extents: list[Extent] = []
+        self._changed_at: dict[str, int] = {}  # A column is left out of the extents before this.
         self._chunks: dict[int, list[Extent]] = defaultdict(list)
         self._kept: tuple[range, arrow.Table] | None = None
         self.classes = Classes() if with_classes else None
@@ -85,6 +86,9 @@ class Spool(ExitStack):
         columns = column_groups.of_table(block.table)
         columns |= {name: arrow.from_numpy(values) for name, values in own.items()}
         columns |= {} if block.ids is None else {ID: block.ids}
+        for name, column in block.columns.items():
+            if self.columns.get(name, column).kind != column.kind:
+                self._changed_at[name] = len(self._extents)
         self._extents.append(self._in_order.put(pa.RecordBatch.from_pydict(columns)))
         self._labelled.append(labelled)
         self.columns |= block.columns
@@ -130,8 +134,13 @@ class Spool(ExitStack):
 
     def _in_large_tables(self, rows: int) -> Iterator[arrow.Table]:
         tables: list[arrow.Table] = []
-        for extent in self._extents:
+        for number, extent in enumerate(self._extents):
             tables.append(self._in_order.get(extent))
+            if stale := {name for name, at in self._changed_at.items() if number < at}:
+                columns = column_groups.columns(tables.pop()).items()
+                tables.append(
+                    pa.RecordBatch.from_pydict({k: v for k, v in columns if k not in stale})
+                )
             if sum(map(len, tables)) >= rows or extent is self._extents[-1]:
                 yield _stacked(tables)
                 tables = []

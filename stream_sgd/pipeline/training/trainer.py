@@ -54,6 +54,7 @@ class Trainer:
             for block in within_limit(blocks, session.pipeline.source.max_bad_rows):
                 if block is not None:
                     self.loop.take_layout(block.layout)
+                    self.loop.look_at(block)
                     if not known:
                         session.reject(list(block.bad.values()))
                         session.state.rows.add_rejects(block.bad.values())

@@ -14,6 +14,7 @@ from stream_sgd.errors import UsageError, quoted, suggestion
 
 MOST_UNPACKED_BYTES = 1 << 30
 MOST_CELLS = 50_000_000
+TOP_ROWS = 60
 INSTEAD = "Save the sheet as CSV, which is read in little memory at any size."
 
 _FAR_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)([0-9]+)"')
@@ -33,11 +34,26 @@ def sheet_as_csv(file: IO[bytes], name: str, sheet: str | None) -> bytes:
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UsageError(
             f"{name} is not a workbook that can be read ({error}). "
-            "If it is a zip archive, unpack it first."
+            "If it is a zip archive, end its name in .zip."
         ) from error
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([*map(_as_cell, row)] for row in rows)
     return text.getvalue().encode(errors="replace")
+
+
+def other_sheet_with(file: IO[bytes], cell: str, sheet: str | None) -> str | None:
+    """A sheet that has this cell near its top, unless the one that was read has it."""
+    workbook = CalamineWorkbook.from_filelike(file)
+    found = [
+        name
+        for name in workbook.sheet_names
+        for row in workbook.get_sheet_by_name(name).to_python(nrows=TOP_ROWS)
+        if name_key(cell) in map(name_key, row)
+    ]
+    read = (
+        name for name in _candidates(workbook, "", sheet) if workbook.get_sheet_by_name(name).height
+    )
+    return found[0] if found and next(read, None) not in found else None
 
 
 def _candidates(workbook: CalamineWorkbook, name: str, sheet: str | None) -> list[str]:

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from types import NoneType
 from typing import Any
 
@@ -22,6 +23,7 @@ from stream_sgd.read.layout.layout import Head, Layout, Raw
 
 DEEPEST = 32  # An object that is nested deeper is one value.
 NOT_AN_OBJECT = "this is not a JSON object"
+TWICE = "is there twice, as letter case and outer spaces do not count"
 _TYPES = {"float": pa.float64(), "int": pa.int64(), "bool": pa.bool_(), "str": pa.string()}
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,11 @@ def read_head(head: bytes, final: bool, inference: Inference) -> Head | None:
     if not len(scanned.table):
         return None
     earlier = inference.earlier.names if inference.earlier else ()
-    found = list(_parse_each_line(scanned, Layout("jsonl", earlier), HEAD_ROWS).columns)
+    raw = _parse_each_line(scanned, Layout("jsonl", earlier), HEAD_ROWS)
+    twice = [problem for problem in raw.problems.values() if problem.endswith(TWICE)]
+    if 2 * len(twice) > len(raw.lines):
+        raise UsageError(f"{inference.file}: {twice[0]}. Rename one.")
+    found = list(raw.columns)
     names = tuple(dict.fromkeys([*earlier, *found]))
     if head.lstrip(b" \t\r\n\xef\xbb\xbf").startswith((b"[", b"{\n", b"{\r")):
         raise UsageError(
@@ -120,13 +126,48 @@ def _parse_each_line(scanned: Records, layout: Layout, most: int | None = None) 
     table, problems, objects = scanned.table[:most], scanned.problems(1), list[Any]()
     for row, (start, end, status) in enumerate(table[:, [START, END, STATUS]].tolist()):
         try:
-            objects.append(json.loads(scanned.data[start:end].decode()) if status == GOOD else {})
+            objects.append(_decode(scanned.data[start:end].decode()) if status == GOOD else {})
         except (ValueError, RecursionError) as error:
             problems[row] = f"{NOT_AN_OBJECT}: {getattr(error, 'msg', error)}"
             objects.append({})
     raw = parse_objects(objects, layout)
     problems = raw.problems | problems
     return raw._replace(lines=table[:, LINE], problems=problems, text_of=scanned.text)
+
+
+class _Repeats(dict[str, Any]):
+    """An object with a key that it has twice."""
+
+    key: str
+
+
+def _to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) == len(pairs):
+        return found
+    repeats = _Repeats(found)
+    repeats.key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+    return repeats
+
+
+_NESTED = {dict, list, _Repeats}
+_decode = json.JSONDecoder(object_pairs_hook=_to_object).decode
+
+
+def dotted_keys(record: dict[str, Any], above: str = "") -> tuple[str, ...]:
+    """The names of an object's columns."""
+    if _NESTED.isdisjoint(map(type, record.values())) or above.count(".") > DEEPEST:
+        return tuple(above + key for key in record) if above else tuple(record)
+    inner = (dotted_keys(_members(value) or {}, f"{above}{key}.") for key, value in record.items())
+    return (*(above + key for key in record), *chain.from_iterable(inner))
+
+
+def _members(value: Any) -> dict[str, Any] | None:
+    """An object's members; or by their places, those of a list of measurements."""
+    if type(value) is list:
+        types = set(map(type, value))
+        is_vector = float in types and types <= {int, float, NoneType}
+        return {str(place): item for place, item in enumerate(value)} if is_vector else None
+    return value if isinstance(value, dict) else None
 
 
 def parse_objects(objects: list[Any], layout: Layout, only_known: bool = False) -> Raw:
@@ -137,17 +178,30 @@ def parse_objects(objects: list[Any], layout: Layout, only_known: bool = False) 
     paths: dict[str, KeyPath] = {}
 
     def put(record: dict[str, Any], above: KeyPath, row: int) -> None:
+        if isinstance(record, _Repeats):
+            problems[row] = f"the key {quoted(record.key)} {TWICE}"
         for key, value in record.items():
             path = (*above, key)
-            if type(value) is dict and len(path) < DEEPEST:
-                put(value, path, row)
-                continue
+            if (
+                type(value) in _NESTED
+                and len(path) < DEEPEST
+                and (members := _members(value)) is not None
+            ):
+                known_as = layout.columns.get(".".join(path))
+                if type(value) is not list or not (known_as and known_as.kind):
+                    put(members, path, row)
+                    continue
             if path not in places:
-                name = known.setdefault(name_key(dotted := ".".join(path)), dotted)
+                if (dotted := ".".join(path)) != dotted.encode(errors="replace").decode():
+                    problems[row] = "a key is not valid Unicode"
+                    continue
+                name = known.setdefault(name_key(dotted), dotted)
                 if not only_known and name not in cells and len(cells) <= MOST_COLUMNS:
                     cells[name] = [None] * len(objects)
                 places[path], paths[name] = cells.get(name), path
-            if (column := places[path]) is not None:
+            if (column := places[path]) is not None and value is not None:
+                if column[row] is not None:
+                    problems[row] = f"the key {quoted('.'.join(path))} {TWICE}"
                 column[row] = value
 
     for row, record in enumerate(objects):

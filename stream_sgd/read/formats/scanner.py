@@ -4,6 +4,7 @@ A quote opens only at a field's start, and closes only before a separator or a l
 that breaks this rule or is too long has its first line rejected. The scan goes on from the next.
 """
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -20,14 +21,17 @@ LONGEST_RECORD = 4 << 20
 MOST_BREAKS = 1_000  # Line breaks in a quoted field. It limits the wait after a stray quote.
 SHOWN_BYTES = 10_000  # Of a bad row's text.
 
-GOOD, BLANK, RAGGED, STRAY_QUOTE, OVERLONG, ORPHANED, CUT_OFF, UNFINISHED = range(8)
+GOOD, BLANK, RAGGED, STRAY_QUOTE, OVERLONG, ORPHANED, CUT_OFF, TORN, UNFINISHED = range(9)
 COLUMNS = 6
 START, END, LINE, FIELDS, STATUS, TIDY_END = range(COLUMNS)
 
-_LF, _CR, _QUOTE, _SPACE = b'\n\r" '
+_LF, _CR, _QUOTE, _SPACE, _TAB, _BACKSLASH, _POINT = b'\n\r" \t\\.'
+_N, _R, _T, _NULL = b"nrtN"
+_ESCAPE = re.compile(r'\\([",;|\t]|$)')
 _BOM = tuple("\ufeff".encode())
 
-Shape = tuple[int, int, int, int]  # A framing's delimiter, quote, width and widest; -1 for none.
+# A framing's delimiter and quote (-1 for none), its width and widest, `aligned` and `escapes`.
+Shape = tuple[int, int, int, int, bool, bool]
 
 
 class Framing(NamedTuple):
@@ -37,6 +41,12 @@ class Framing(NamedTuple):
     quoting: bool = False
     width: int = 0  # The fields that a record must have; 0 for any number.
     widest: int = 0  # Fields past `width` are dropped, and those past `widest` must be empty.
+    aligned: bool = False  # The delimiter is any number of spaces.
+    escapes: bool = False  # A backslash escapes the next character, as in a database's dump.
+
+    def needs_scan(self, data: bytes) -> bool:
+        """Whether more than separators and line ends may bear on where its fields are."""
+        return self.aligned or (self.quoting and b'"' in data) or (self.escapes and b"\\" in data)
 
 
 class Records(NamedTuple):
@@ -62,11 +72,14 @@ class Records(NamedTuple):
             OVERLONG: f"the line is longer than {LONGEST_RECORD >> 20} MB",
             ORPHANED: "this is the rest of a line that was read before it was complete",
             CUT_OFF: "the run was stopped before the rest of this line came",
+            TORN: "the file ends in the middle of this line",
         }
         bad = np.flatnonzero(self.table[:, STATUS] != GOOD)
         found = zip(bad.tolist(), *self.table[bad].T[[FIELDS, STATUS]].tolist(), strict=True)
+        hint = "; if a backslash is an escape, set source.escapes to true"
         return {
             record: reasons.get(status, f"{fields} fields where {width} are expected")
+            + hint * (status <= STRAY_QUOTE and bool(_ESCAPE.search(self.text(record))))
             for record, fields, status in found
         }
 
@@ -109,7 +122,7 @@ def scan(data: bytes, framing: Framing, final: bool = True) -> Records:
     table = np.empty((count_lines(data) + 1, COLUMNS), np.int64)
     tidy = np.empty(len(data) + 1 + COPIED, np.uint8)
     delimiter = ord(framing.delimiter) if framing.delimiter else -1
-    shape = delimiter, _QUOTE if framing.quoting else -1, framing.width, framing.widest
+    shape = delimiter, _QUOTE if framing.quoting else -1, *framing[2:]
     ends = np.empty(min(len(table) * framing.width, len(data) + 1) + 2, np.int32)
     count, length = _scan(np.frombuffer(data, np.uint8), shape, final, table, tidy, ends)
     tidy = tidy[: table[count - 1, TIDY_END] if count else 0]
@@ -171,18 +184,27 @@ def _record(
     data: Bytes, at: int, shape: Shape, tidy: Bytes, written: int, ends: Bounds
 ) -> tuple[int, int, int, int, bool]:
     """Copy one record. Returns (status, end, field count, the copy's end, spans lines)."""
-    delimiter, quote, width, widest = shape
+    delimiter, quote, width, widest, aligned, escapes = shape
     stop = min(len(data), at + LONGEST_RECORD + 1)
     if delimiter < 0:  # Only lines are wanted, and no copy.
         end = _line_end(data, at, stop)
         return BLANK if _is_blank(data, at, end) else GOOD, end, 1, written, False
+    is_dot = at + 1 < stop and data[at] == _BACKSLASH and data[at + 1] == _POINT
+    if is_dot and _line_end(data, at, stop) == at + 2:  # It ends PostgreSQL's dump.
+        return BLANK, at + 2, 1, written, False
     fields = filled = 0  # `filled` is the last field, from 1, that holds something.
     kept, is_blank, has_breaks = written, True, False
     while True:
         fields += 1
-        while at < stop and data[unsigned(at)] == _SPACE and delimiter != _SPACE:
+        while at < stop and data[unsigned(at)] == _SPACE and (aligned or delimiter != _SPACE):
             at += 1
-        if at < stop and data[unsigned(at)] == quote:
+        if escapes:
+            before = written
+            status, at, written, breaks = _escaped_field(data, at, stop, shape, tidy, written)
+            if status != GOOD:
+                return status, at, fields, written, has_breaks
+            has_breaks, filled = has_breaks or breaks, fields if written > before else filled
+        elif at < stop and data[unsigned(at)] == quote:
             opening = at
             at, breaks = _closing_quote(data, at + 1, stop)
             if at == stop:
@@ -215,6 +237,33 @@ def _record(
     is_ragged = width > 0 and (fields < width or filled > widest)
     status = BLANK if is_blank and filled <= widest else RAGGED if is_ragged else GOOD
     return status, at, fields, kept + 1, has_breaks
+
+
+@inlined
+def _escaped_field(
+    data: Bytes, at: int, stop: int, shape: Shape, tidy: Bytes, written: int
+) -> tuple[int, int, int, bool]:
+    """Copy a field without its escapes. Returns (status, end, the copy's end, spans lines)."""
+    delimiter, quote, first, lines = shape[0], shape[1], at, 0
+    is_quoted = is_open = at < stop and data[at] == quote
+    while at < stop and (is_open or not _ends_field(data[at], delimiter)):
+        byte, after = int(data[at]), int(data[at + 1]) if at + 1 < stop else -1
+        if (is_quoted and not is_open and byte != _SPACE) or lines > MOST_BREAKS:
+            return STRAY_QUOTE, at, written, lines > 0
+        if is_quoted and not is_open:
+            at += 1
+            continue
+        is_pair = is_open and at > first and byte == _QUOTE and after == _QUOTE
+        if is_pair or (byte == _BACKSLASH and after >= 0 and after != _NULL):
+            if after == _QUOTE and (is_open or (at == first and quote >= 0)):
+                tidy[written], written = _QUOTE if is_open else byte, written + 1
+            byte = _LF if after == _N else _CR if after == _R else _TAB if after == _T else after
+            at += 1
+        elif byte == _QUOTE and at > first:
+            is_open = False
+        lines += data[at] == _LF or data[at] == _CR
+        tidy[written], written, at = byte, written + 1, at + 1
+    return UNFINISHED if is_open else GOOD, at, written, lines > 0
 
 
 @inlined

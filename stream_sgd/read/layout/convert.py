@@ -3,29 +3,21 @@
 A cell's value never depends on whether its block came here as numbers or as text.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stream_sgd.data import arrow, column_groups
 from stream_sgd.data.batch import Batch
 from stream_sgd.data.column import Column
-from stream_sgd.data.trimming import trimmed
 from stream_sgd.data.values import LONGEST_NAME, MISSING_NUMBERS, MISSING_WORDS, label_key
 from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Floats
 from stream_sgd.read.layout.layout import Layout, Raw
+from stream_sgd.read.layout.totals import rows_of_totals
 from stream_sgd.read.settings import Roles
-
-TOTALS = frozenset(
-    spelling + colon
-    for word in ("Total", "Totals", "Grand Total", "Grand total", "Summe", "Gesamt")
-    for spelling in (word, word.lower(), word.upper())
-    for colon in ("", ":")
-)
 
 
 class Converted(NamedTuple):
@@ -41,21 +33,30 @@ def is_label(text: str, column: Column) -> bool:
     return text == "NA" or text not in MISSING_WORDS
 
 
-def convert(raw: Raw, layout: Layout, roles: Roles, na_values: Collection[str] = ()) -> Converted:
-    rows, problems, reasons = len(raw.lines), dict(raw.problems), list[tuple[int, str]]()
+def convert(
+    raw: Raw,
+    layout: Layout,
+    roles: Roles,
+    na_values: Collection[str] = (),
+    excused: Mapping[str, range] = {},
+) -> Converted:
+    """In the rows that are `excused` for a column, a value that does not fit is missing."""
+    rows, problems, reasons = len(raw.lines), dict(raw.problems), list[tuple[int, str, str]]()
     targets, weights, ids = np.full(rows, np.nan), np.ones(rows), None
     features: dict[str, arrow.Array] = {}
     labels: list[str] = []
     untyped: dict[str, tuple[int, str]] = {}
-    if layout.totals_in is not None and pa.types.is_string(raw.columns[layout.totals_in].type):
-        problems |= _totals(raw.columns[layout.totals_in])
+
+    def parse(column: Column, cells: arrow.Array) -> tuple[arrow.Array, dict[int, str]]:
+        # Rows to predict may have lost their codes' zeros. Those to learn are as written.
+        return (column if roles.predicting else column._replace(width=0)).parse(cells)
 
     for name, cells in raw.columns.items():
         if column_groups.is_group(cells):
             members, alike = column_groups.members(name), layout.groups[name].column
-            values, faults = alike.parse(column_groups.cells_of(cells))
+            values, faults = parse(alike, column_groups.cells_of(cells))
             features[name], width = column_groups.of(values, len(members)), len(members)
-            reasons += [(n // width, _in_column(members[n % width], faults[n])) for n in faults]
+            reasons += [(n // width, members[n % width], faults[n]) for n in faults]
             continue
         column = layout.columns.get(name)
         if column is None and name in layout.names:
@@ -67,7 +68,7 @@ def convert(raw: Raw, layout: Layout, roles: Roles, na_values: Collection[str] =
         if column.role == "target" and column.kind == "categorical":
             targets, labels, faults = _labels(cells, column, roles)
         else:
-            values, faults = column.parse(cells)
+            values, faults = parse(column, cells)
             if column.role == "feature":
                 features[column.name] = values
             elif column.role == "id":
@@ -76,11 +77,14 @@ def convert(raw: Raw, layout: Layout, roles: Roles, na_values: Collection[str] =
                 targets = arrow.to_floats(values).copy()
             else:
                 weights, weight_name = arrow.to_floats(values), column.name
-        reasons += [(row, _in_column(column.name, fault)) for row, fault in faults.items()]
-    for row, reason in sorted(reasons):  # Sorted, so that the way a block was read does not matter.
-        problems.setdefault(row, reason)
+        reasons += [(row, column.name, fault) for row, fault in faults.items()]
+    for row, name, fault in sorted(reasons):  # So that the way a block was read does not matter.
+        if row not in excused.get(name, ()):
+            problems.setdefault(row, _in_column(name, fault))
 
     table = pa.RecordBatch.from_arrays(list(features.values()), list(features))
+    if layout.totals_in is not None and layout.totals_from:
+        problems = rows_of_totals(raw.columns[layout.totals_in], table, targets, layout) | problems
     if not (weights >= 0).all():
         is_excused = np.isnan(weights) & np.isnan(targets)
         if roles.id:  # A late label has the weight of its row.
@@ -125,15 +129,6 @@ def _labels(
             places[place] = place
     bad = np.flatnonzero(np.isin(codes, list(faults))).tolist() if faults else []
     return places[codes], labels, {row: faults[codes[row]] for row in bad}
-
-
-def _totals(cells: arrow.Array) -> dict[int, str]:
-    """The rows whose first cell is a word such as "Total"."""
-    if (marked := trimmed(cells, TOTALS, mark="\0")) is cells:
-        return {}
-    rows = np.flatnonzero(arrow.to_flags(pc.equal(marked, arrow.text("\0"))))
-    why = "this looks like a row of totals; if not, list its first column in features.categorical"
-    return dict.fromkeys(rows.tolist(), why)
 
 
 def is_utf8(line: bytes) -> bool:

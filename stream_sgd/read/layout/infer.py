@@ -13,6 +13,7 @@ from stream_sgd.data.column import Column, Role
 from stream_sgd.data.feature_settings import Kind, matches
 from stream_sgd.data.infer import Evidence
 from stream_sgd.data.numbers import Style
+from stream_sgd.data.provisional import FIRST_REVIEW, MOST_PROVISIONAL, SETTLED, is_value
 from stream_sgd.data.values import (
     LONGEST_NAME,
     MISSING_NUMBERS,
@@ -22,8 +23,9 @@ from stream_sgd.data.values import (
     tidy,
 )
 from stream_sgd.errors import UsageError, quoted, suggestion
-from stream_sgd.read.layout.convert import TOTALS, is_label
+from stream_sgd.read.layout.convert import is_label
 from stream_sgd.read.layout.layout import Layout, Raw
+from stream_sgd.read.layout.totals import watch_for_totals
 from stream_sgd.read.settings import Roles, SourceSettings
 
 HEAD_ROWS = 1_000
@@ -69,30 +71,48 @@ class Inference:
         columns, style = {}, layout.style
         for name, column in layout.columns.items():
             if name in cells:
-                columns[name] = self.infer_column(column, cells[name], style, name in head.textual)
+                columns[name] = self.infer_column(column, cells[name], style, head, name, is_whole)
             else:
-                columns[name] = column._replace(kind="numeric")
-        layout = replace(layout, columns=columns, types=head.types)
+                before = self._before(column)
+                missing = before.missing if before else column.missing
+                columns[name] = column._replace(kind="numeric", missing=missing)
+        counts = {
+            name: _count_values(head.columns[name], cells.get(name))
+            for name, column in (columns if len(columns) <= MOST_PROVISIONAL else {}).items()
+            if self.is_guessed(column, head, name)
+        }
+        thin = {name: count for name, count in counts.items() if count < SETTLED}
+        layout = replace(layout, columns=columns, types=head.types, thin=thin)
         for name, column in columns.items():
             if column.role == "target" and column.kind == "categorical":
                 layout = replace(layout, labels=self._labels(column, cells[name]))
         if layout.format in ("csv", "excel"):
-            layout = self._watch_for_totals(layout, head, is_whole)
+            layout = watch_for_totals(layout, head, is_whole, self.roles.features, self.file)
         return layout
 
     def infer_column(
-        self, column: Column, cells: Counter[str], style: Style, is_text: bool
+        self,
+        column: Column,
+        cells: Counter[str],
+        style: Style,
+        raw: Raw,
+        name: str,
+        is_whole: bool = False,
     ) -> Column:
         """A column with its kind, unless it has had no value."""
         if column.role == "id":
             return column._replace(kind="categorical", missing=())
-        before = self.earlier.by_key.get(column.key) if self.earlier else None
-        before = before if before and before.kind else None
+        before = self._before(column)
         given = self._given_kind(column) or (before.kind if before else None)
+        given = given or (raw.kinds.get(name) if column.role == "feature" else None)
         values = Counter({t: n for t, n in cells.items() if t.lower() not in MISSING_NUMBERS})
         if not (values or given or (column.role == "target" and {"NA", "None"} & cells.keys())):
             return column
-        evidence = Evidence(self.file, column, values, style, is_text)
+        # A feed's first few values are no reason to refuse it.
+        is_thin = (
+            not (is_whole or given) and column.role == "feature" and values.total() < FIRST_REVIEW
+        )
+        evidence = Evidence(self.file, column, values, style, name in raw.textual, is_thin)
         if given in (None, "numeric"):
             evidence = evidence.without_unit(must_be_numbers=bool(given))
         if column.role == "target" and self.roles.task != "regression":
@@ -101,14 +121,37 @@ class Inference:
                 return column._replace(kind="categorical", numbered=numbered)
         elif given == "numeric" and not (before or self.roles.predicting):
             evidence.refuse_words()
-        return evidence.typed(given, before, self.source.day_first)
+        typed = evidence.typed(given, before, self.source.day_first)
+        known = self.needed.get(column.key)
+        return typed._replace(spelling=known.spelling, width=known.width) if known else typed
+
+    def is_guessed(self, column: Column, raw: Raw, name: str) -> bool:
+        """Whether a feature's kind comes from this input's values alone."""
+        is_told = self._given_kind(column) or self._before(column) or name in raw.kinds
+        is_feature = column.role == "feature" and not self.roles.predicting
+        return bool(is_feature and column.kind and not is_told)
+
+    @cached_property
+    def styles(self) -> list[Style]:
+        """Those that the settings allow."""
+        decimal, thousands = self.source.decimal, self.source.thousands
+        allowed = [s for s in numbers.STYLES if decimal in (None, s.decimal)]
+        return [s for s in allowed if thousands in (None, s.thousands)]
+
+    def _before(self, column: Column) -> Column | None:
+        """The same column in the earlier input, unless the settings now give it another kind."""
+        before = self.earlier.by_key.get(column.key) if self.earlier else None
+        if not (before and before.kind and self._given_kind(column) in (None, before.kind)):
+            return None
+        return before
 
     @cached_property
     def needed(self) -> dict[str, Column]:
         """The features that every input must have, by key."""
         inherits = self.earlier and self.earlier.format != "libsvm" and not self.roles.predicting
         earlier = self.earlier.features if self.earlier and inherits else {}
-        return {column.key: column for column in [*earlier.values(), *self.roles.needed]}
+        kept = [c for c in earlier.values() if self.roles.features.allows(c.name, c.kind)]
+        return {column.key: column for column in [*kept, *self.roles.needed]}
 
     def _check_names(self, layout: Layout) -> None:
         names, roles = [name for name in layout.names if name], self.roles
@@ -141,10 +184,14 @@ class Inference:
             if roles.predicting:
                 raise UsageError(f"{problem} Add it, with empty cells if the values are unknown.")
             raise UsageError(
-                f"{problem} Add it; or start over with --fresh; or carry the weights into a new "
-                "run with model.warm_start."
+                f"{problem} Add it; or list it under features.ignore, to go on without it; or "
+                "start over with --fresh, or in a new run with model.warm_start."
             )
-        for key, name in [] if self.earlier or roles.predicting else roles.features.mentions():
+        for key, name in (
+            []
+            if roles.predicting or (self.earlier and not roles.are_new)
+            else roles.features.mentions()
+        ):
             if name_key(name) not in keys and not any(matches(other, [name]) for other in names):
                 raise absent(key, name)
 
@@ -160,8 +207,8 @@ class Inference:
         """Whether a feature holds only plain numbers. It then skips the slow checks in Python."""
         if column.role != "feature" or self._given_kind(column) not in (None, "numeric"):
             return False
-        cells, is_text = head.columns[name], name in head.textual
-        return pa.types.is_map(cells.type) or (not is_text and numbers.are_plain(cells))
+        cells, kind = head.columns[name], head.kinds.get(name, "numeric")
+        return pa.types.is_map(cells.type) or (kind == "numeric" and numbers.are_plain(cells))
 
     def _cells(self, column: arrow.Array) -> Counter[str]:
         texts, codes = arrow.distinct(column)
@@ -191,9 +238,7 @@ class Inference:
             for name in sorted(plain):
                 weigh(name, self._cells(head.columns[name]))
         decimal, thousands = self.source.decimal, self.source.thousands
-        allowed = [s for s in numbers.STYLES if decimal in (None, s.decimal)]
-        allowed = [s for s in allowed if thousands in (None, s.thousands)]
-        style = numbers.infer_style(evidence, allowed, earlier, self.file)
+        style = numbers.infer_style(evidence, self.styles, earlier, self.file)
         is_open = not self.earlier and decimal is None and thousands is None
         # Files with semicolons mostly have decimal commas, so a point may mark thousands.
         if is_open and style == Style() and layout.framing.delimiter == ";":
@@ -210,24 +255,10 @@ class Inference:
             )
         return tuple(labels.values())
 
-    def _watch_for_totals(self, layout: Layout, head: Raw, is_whole: bool) -> Layout:
-        """Set `totals_in`, and refuse a short file that ends in an unmarked row of totals."""
-        first, marked = next((name for name in layout.names if name), ""), 0
-        column = layout.columns.get(first)
-        # Among numbers or dates, the word "Total" makes a bad row anyway.
-        if not (column and column.kind in ("numeric", "datetime")):
-            cells = self._cells(head.columns[first])
-            marked = sum(cells[word] for word in TOTALS)
-            is_a_category = marked > 1 or self.roles.features.kind_of(first)
-            layout = replace(layout, totals_in=None if is_a_category else first)
-        numeric = {name: c for name, c in layout.columns.items() if c.kind == "numeric"}
-        if is_whole and not marked and len(head.lines) > 3 and len(numeric) > 1:
-            for name, column in numeric.items():
-                parsed, problems = numbers.parse(head.columns[name], layout.style, column.unit)
-                *rows, last = parsed
-                if problems or np.count_nonzero(np.nan_to_num(rows)) < 3:
-                    return layout
-                if not np.isclose(np.nansum(rows), last, rtol=1e-6, atol=0):
-                    return layout
-            raise UsageError(f"{self.file}: the last row is the totals of the others. Remove it.")
-        return layout
+
+def _count_values(cells: arrow.Array, texts: Counter[str] | None) -> int:
+    if texts is not None:
+        return sum(count for text, count in texts.items() if is_value(text))
+    if pa.types.is_map(cells.type):
+        return SETTLED
+    return int(np.count_nonzero(np.diff(arrow.to_bytes(cells)[1])))

@@ -9,14 +9,14 @@ import numpy as np
 
 from stream_sgd.data import arrow, column_groups
 from stream_sgd.data.column import Column
-from stream_sgd.data.feature_settings import KINDS
+from stream_sgd.data.feature_settings import KINDS, Kind
 from stream_sgd.data.numbers import Style
 from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Integers
 from stream_sgd.read.formats.scanner import Framing
 from stream_sgd.read.settings import Format
 
-_DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
 class Group(NamedTuple):
@@ -35,8 +35,10 @@ class Layout:
     style: Style = field(default_factory=Style)
     header: str = ""  # As the scanner tidies it, so that a repeat of it can be recognised.
     lines_above: int = 0  # The lines before the first row.
-    totals_in: str | None = None  # The column in which "Total" marks a row of totals.
+    totals_in: str | None = None  # The column in which "Total" marks a row of totals,
+    totals_from: Mapping[str, float] = field(default_factory=dict)  # if its numbers are this large.
     labels: tuple[str, ...] = ()  # Those in the head.
+    thin: Mapping[str, int] = field(default_factory=dict)  # Kinds that rest on so few values.
     types: Mapping[str, Any] = field(default_factory=dict)  # For JSON: each key's path and type.
 
     @cached_property
@@ -47,6 +49,10 @@ class Layout:
     @cached_property
     def by_key(self) -> dict[str, Column]:
         return {column.key: column for column in self.columns.values()}
+
+    @property
+    def last_column(self) -> Column | None:
+        return self.columns.get(self.names[-1]) if self.names else None
 
     @cached_property
     def groups(self) -> dict[str, Group]:
@@ -77,6 +83,8 @@ class Layout:
         if self.format == "csv":
             mark = self.framing.delimiter
             notes.append(_DELIMITER_NAMES.get(mark, f"fields apart by {quoted(mark)}"))
+        if self.framing.escapes:
+            notes.append("backslash escapes")
         if self.style.decimal == ",":
             notes.append("decimal commas")
         if self.style.thousands:
@@ -116,8 +124,9 @@ class Raw(NamedTuple):
     lines: Integers  # Counted from 0.
     problems: dict[int, str]
     text_of: Callable[[int], str]  # By row.
-    textual: frozenset[str] = frozenset()  # Columns whose own type says that they are not numbers.
+    textual: frozenset[str] = frozenset()  # Columns whose own type says that they hold strings.
     types: Mapping[str, Any] = {}
+    kinds: Mapping[str, Kind] = {}  # Those that the columns' own types leave no doubt of.
 
 
 class Head(NamedTuple):

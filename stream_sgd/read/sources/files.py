@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
 from stream_sgd.errors import StreamSGDError, UsageError
 from stream_sgd.read.framing import Framer
-from stream_sgd.read.sources import paths
+from stream_sgd.read.sources import identity, paths
+from stream_sgd.read.sources.identity import Earlier
 from stream_sgd.read.sources.positions import Ledger, Position
 from stream_sgd.read.sources.source import Piece, Source
 from stream_sgd.read.sources.streams import File, Rewritten
@@ -18,48 +18,81 @@ from stream_sgd.read.sources.streams import File, Rewritten
 log = logging.getLogger(__name__)
 
 
+@dataclass
 class FileSource(Source):
     """Its cursor has an entry for each file, which `positions` describes."""
 
-    @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self.start)
+    def __post_init__(self) -> None:
+        self.ledger = Ledger(self.start)
+        self._earlier: dict[str, Earlier] = {}  # By feed.
+        self._announced: set[str] = set()
 
     def paths(self) -> list[Path]:
         return paths.matching(str(self.settings.path), self.is_ours)
 
-    def start_of(self, file: File) -> Position | None:
+    def start_of(self, file: File, earlier: Earlier | None = None) -> Position | None:
         """Where to read a file from. None if it is a prefix of a file that has been learnt."""
-        name = str(file.path.absolute())
-        known, longer = self.ledger.recognise(file.read_at)
-
-        def is_named_as(other: Position) -> bool:
-            return paths.canonical(other.name) == paths.canonical(name)
-
-        def is_rotation_of(other: Position) -> bool:
-            same_feed = paths.feed_of(other.name) == paths.feed_of(name)
-            return same_feed and (self.settings.follow or not is_named_as(other))
-
-        for other in longer:
-            # A first row alone may be shared by chance. A followed file can wait until it grows.
-            is_sure = bool(other.prefixes[1:] and file.read_at(other.prefix_length(1) - 1, 1))
-            if is_rotation_of(other) and (is_sure or self.settings.follow):
-                return None  # A copy that was taken while rows were still being written.
-            if is_sure and not known and not is_named_as(other):
+        name, inode, follow = str(file.path.absolute()), file.stat().st_ino, self.settings.follow
+        matches, longer = self.ledger.recognise(file)
+        known = self._same_file(file, matches, earlier)
+        for other in [] if known and identity.is_untouched(file, known) else longer:
+            is_sure, is_named = identity.shares_much(file, other), _is_named(file, other)
+            is_rotated = paths.is_rotated(file.path) and not known
+            is_copy = is_sure or (is_rotated and identity.is_unclaimed(file, other, earlier))
+            if is_copy and identity.is_in_feed(file, other) and (follow or not is_named):
+                return None  # It was taken while rows were still being written.
+            if is_sure and not known and not is_named:
                 log.warning(f"{file.name} starts as {other.name} does. Learning it as new rows.")
-        if known and (is_named_as(known) or self.settings.follow or is_rotation_of(known)):
-            return replace(known, name=name)
-        if not known and self.ledger.has_name(name) and not (self.settings.follow or self.as_new):
-            raise UsageError(
-                f"{file.name} is not the file that was learnt under that name: it has been edited "
-                "or replaced.\nStart over with --fresh, or learn all its rows as new with --as-new."
-            )
-        # A copy starts at the original's position, with a number of its own in case it grows.
-        return replace(known or Position(0, name), number=self.ledger.next_number(), name=name)
+        if not known:
+            if self.ledger.has_name(name) and not (follow or self.as_new):
+                raise UsageError(
+                    f"{file.name} is not the file that was learnt under that name: it has been "
+                    "edited or replaced.\n"
+                    "Start over with --fresh, or learn all its rows as new with --as-new."
+                )
+            return Position(self.ledger.next_number, name, inode=inode)
+        if not (follow or identity.is_in_feed(file, known)):
+            # A copy starts at the original's position, with a number of its own in case it grows.
+            return replace(known, number=self.ledger.next_number, name=name, inode=inode)
+        is_live = paths.live_name(file.path) == file.path
+        return replace(known, name=name, inode=inode if is_live else known.inode)
+
+    def _same_file(
+        self, file: File, matches: list[Position], earlier: Earlier | None
+    ) -> Position | None:
+        """Of the positions whose bytes it has, the one that is beyond doubt its own."""
+        latest = self.ledger.latest_of_feed(str(file.path.absolute()))
+
+        def is_own(position: Position) -> bool:
+            if identity.is_untouched(file, position) or identity.shares_much(file, position):
+                return True
+            is_live = bool(self.settings.follow and latest and latest.number == position.number)
+            is_named = _is_named(file, position) and not self.settings.follow
+            is_likely = is_named or identity.has_become(file, position, is_live)
+            return is_likely and identity.is_unclaimed(file, position, earlier)
+
+        modified = file.stat().st_mtime  # Renaming and compressing keep it.
+        ranked = sorted(matches, key=lambda p: (-p.offset, p.modified != modified))
+        known = next(filter(is_own, ranked), None)
+        if known and not _is_named(file, known) and file.name not in self._announced:
+            self._announced.add(file.name)
+            level = logging.INFO if identity.is_in_feed(file, known) else logging.WARNING
+            log.log(level, f"{file.name} was learnt to line {known.line:,}, as {known.name}.")
+        return known
+
+    def start_in_turn(self, file: File) -> Position | None:
+        """`start_of`, for files that are taken once each, in order."""
+        feed = paths.feed_of(str(file.path.absolute()))
+        earlier = self._earlier.get(feed)
+        if start := self.start_of(file, None if earlier and earlier.path == file.path else earlier):
+            self._earlier[feed] = Earlier(file.path, start.number)
+        return start
 
     def open_framer(self, file: File, start: Position, final: bool) -> Framer | None:
         """A framer that stands at `start`; None if the file has no table yet."""
-        framer = Framer(file, self.inference(file.name), Position(start.number, start.name))
+        framer = Framer(
+            file, self.inference(file.name), Position(start.number, start.name, inode=start.inode)
+        )
         latest = self.ledger.latest
         is_latest = latest and latest.number == start.number and self.same_settings
         if start.offset and is_latest and self.layout:
@@ -81,9 +114,10 @@ class FileSource(Source):
     def extends_last_row(self) -> bool:
         """True if the last line has grown since, or is followed and so may grow."""
         position = self.ledger.latest
+        alone = Ledger(position.cursor if position else {})
         for path in self.paths() if position else ():
             with closing(File(path, self.settings)) as file:
-                if position and Ledger(position.cursor).recognise(file.read_at)[0]:
+                if position and self._same_file(file, alone.recognise(file)[0], None):
                     return self.settings.follow or bool(file.read_at(position.offset, 1))
         return False
 
@@ -107,7 +141,7 @@ class FileSource(Source):
         for path, size in zip(found, sizes, strict=True):
             with closing(File(path, self.settings)) as file:
                 try:
-                    start = self.start_of(file) if self.going() else None
+                    start = self.start_in_turn(file) if self.going() else None
                     for piece in self.read_file(file, start, alone) if start else ():
                         self.share_read = min((done + file.bytes_read) / total, 1)
                         if path != found[-1]:  # Only the very last line is read again if it grows.
@@ -136,3 +170,7 @@ class FileSource(Source):
             raise UsageError(f"{file.name} is empty. To wait for rows to be written, use --follow.")
         else:
             log.warning(f"{file.name} is empty.")
+
+
+def _is_named(file: File, position: Position) -> bool:
+    return paths.canonical(str(file.path.absolute())) == paths.canonical(position.name)

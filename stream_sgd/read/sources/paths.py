@@ -3,6 +3,9 @@
 import glob
 import os
 import re
+import sys
+import time
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -10,7 +13,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+COMPRESSIONS = {
+    ".gz": "gzip",
+    ".tgz": "gzip",
+    ".bz2": "bz2",
+    ".zst": "zstd",
+    ".xz": "xz",
+    ".zip": "zip",
+    ".tar": "none",
+}
+COARSEST_TICK = 2.0  # For this many seconds, a file may change and keep its modification time.
 
 # What logrotate adds after a file's own extension: a count, or a date.
 _ROTATED = re.compile(
@@ -24,26 +36,27 @@ def compression_of(path: Path) -> str | None:
     return COMPRESSIONS.get(path.suffix.lower())
 
 
-def _uncompressed_name(path: Path) -> str:
-    return path.stem if compression_of(path) else path.name
+def unpacked(path: Path) -> Path:
+    """A file's path before it was compressed."""
+    return path.with_suffix("") if compression_of(path) else path
 
 
 def live_name(path: Path) -> Path:
     """The name that a file had before it was rotated and compressed."""
-    name = _uncompressed_name(path)
+    name = unpacked(path).name
     rotated = _ROTATED.fullmatch(name)
     return path.with_name(rotated["base"] if rotated else name)
 
 
 def is_rotated(path: Path) -> bool:
-    return _ROTATED.fullmatch(_uncompressed_name(path)) is not None
+    return _ROTATED.fullmatch(unpacked(path).name) is not None
 
 
 def natural_order(path: Path) -> tuple[Any, ...]:
     """part-9 before part-10; feed.csv.2.gz, then feed.csv.1, then feed.csv."""
     pieces = re.split(r"(\d+)", str(live_name(path)))
     words = [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
-    rotated = _ROTATED.fullmatch(_uncompressed_name(path))
+    rotated = _ROTATED.fullmatch(unpacked(path).name)
     age = (0, -int(rotated["count"] or 0), rotated["date"] or "") if rotated else (1, 0, "")
     return words, age, str(path)
 
@@ -80,11 +93,21 @@ def is_in(path: Path, pattern: str) -> bool:
 
 def files_of_feed(live: Path) -> list[Path]:
     """The files that `live` has been rotated to, oldest first, and then `live` itself."""
-    name, names = live.name, []
+    name, names = live.name, list[str]()
     with suppress(FileNotFoundError, NotADirectoryError):
-        names = os.listdir(live.parent)  # noqa: PTH208 (A Path for each would cost ten times as much.)
-    alike = (live.with_name(other) for other in names if other.startswith(name))
-    return sorted((path for path in alike if live_name(path) == live), key=natural_order)
+        stat = live.parent.stat()
+        is_settled = time.time() - stat.st_mtime > COARSEST_TICK
+        list_names = _sorted_names if is_settled else _sorted_names.__wrapped__
+        names = list_names(live.parent, stat.st_ino, stat.st_ctime_ns)
+    alike = names[bisect_left(names, name) : bisect_left(names, name + chr(sys.maxunicode))]
+    found = map(live.with_name, alike)
+    return sorted((path for path in found if live_name(path) == live), key=natural_order)
+
+
+@lru_cache(maxsize=4)
+def _sorted_names(folder: Path, *_version: int) -> list[str]:
+    """A glob's files are each a feed, so a large folder would be listed once for every file."""
+    return sorted(os.listdir(folder))  # noqa: PTH208 (A Path for each costs ten times as much.)
 
 
 @lru_cache(maxsize=1 << 16)

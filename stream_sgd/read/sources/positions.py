@@ -6,18 +6,23 @@ before the position. The first checksum reaches past the header, which a feed's 
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterator
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from stream_sgd.read.formats.scanner import count_lines
-from stream_sgd.read.sources.paths import canonical
+from stream_sgd.read.sources.paths import canonical, feed_of
 from stream_sgd.read.sources.source import Cursor
+from stream_sgd.read.sources.streams import File
 
 HEAD_BYTES = 16 << 20
 TAIL_BYTES = 4_096
 PREFIX_RATIO = 4
+MANY_ROWS, MANY_BYTES = 10, 1 << 16  # Files do not share so many different ones by chance.
+INDEXED_PREFIX = 3
 
 _TUPLES = "prefixes", "first_row"
 
@@ -41,6 +46,8 @@ class Position:
     tail: bytes | str = field(default=b"", repr=False)  # The last bytes; once saved, their digest.
     modified: float = 0.0
     first_row: tuple[int, int] = (HEAD_BYTES, 1)  # Its offset and length, which set the prefixes.
+    inode: int = 0
+    header_at: int = 0  # The offset of the latest header that differs from the one before it.
 
     @cached_property
     def tail_digest(self) -> str:
@@ -87,6 +94,11 @@ class Ledger:
 
     def __init__(self, cursor: Cursor) -> None:
         self.positions: dict[int, Position] = {}
+        self.next_number = 0
+        self._latest_of_feed: dict[str, Position] = {}
+        # Numbers by what a file that has their content would show, and the lengths in those keys.
+        self._index: defaultdict[Hashable, set[int]] = defaultdict(set)
+        self._lengths: set[int] = set()
         self.advance(cursor)
 
     def __iter__(self) -> Iterator[Position]:
@@ -96,50 +108,79 @@ class Ledger:
     def latest(self) -> Position | None:
         return next(reversed(self.positions.values()), None)
 
+    def latest_of_feed(self, name: str) -> Position | None:
+        position = self._latest_of_feed.get(feed_of(name))
+        return position if position and self.positions[position.number] is position else None
+
     def advance(self, cursor: Cursor) -> None:
         for entry in (cursor[key] for key in cursor if key.startswith("file ")):
             self.positions.pop(entry["number"], None)
             tuples: dict[str, Any] = {name: tuple(entry[name]) for name in _TUPLES}
-            self.positions[entry["number"]] = Position(**entry | tuples)
-
-    def next_number(self) -> int:
-        return max(self.positions, default=-1) + 1
+            self.positions[entry["number"]] = position = Position(**entry | tuples)
+            self.next_number = max(self.next_number, position.number + 1)
+            self._latest_of_feed[feed_of(position.name)] = position
+            for key in self._keys_of(position):
+                self._index[key].add(position.number)
 
     def has_name(self, name: str) -> bool:
-        return any(canonical(position.name) == canonical(name) for position in self)
+        numbers = self._index.get(path := canonical(name), ())
+        return any(canonical(self.positions[number].name) == path for number in numbers)
 
-    def recognise(self, read_at: ReadAt) -> tuple[Position | None, list[Position]]:
-        """The furthest known position in a file, and those of files that it is a prefix of."""
-        checksum_of = _prefix_checksums(read_at)
-        alike, longer = [], []
-        for position in sorted(self, key=lambda position: position.prefix_length(0)):
-            prefixes = position.prefixes
-            if not prefixes or prefixes[0] == checksum_of(position.prefix_length(0)):
-                alike.append(position)
-        for position in sorted(alike, key=lambda position: -position.offset):
+    def recognise(self, file: File) -> tuple[list[Position], list[Position]]:
+        """The positions that a file has the bytes of, and those of files that it is a prefix of.
+
+        A short one is found only in the same feed or inode.
+        """
+        checksum_of, stat = _prefix_checksums(file.read_at), file.stat()
+        feed = feed_of(str(file.path.absolute()))
+        keys: list[Hashable] = [feed, ("inode", stat.st_ino), ("size", stat.st_size)]
+        for length in sorted(self._lengths):
+            if (checksum := checksum_of(length)) is None:
+                break
+            keys += (length, checksum), (length, checksum, feed)
+        alike = {number for key in keys for number in self._index.get(key, ())}
+        known, longer = [], []
+        for position in sorted(map(self.positions.__getitem__, alike), key=_furthest_first):
             checks = [(position.prefix_length(n), crc) for n, crc in enumerate(position.prefixes)]
             checks.append((min(position.offset, HEAD_BYTES), position.checksum))
             if any(checksum_of(length) not in (None, checksum) for length, checksum in checks):
                 continue
             size = min(position.offset, TAIL_BYTES)
-            tail = read_at(position.offset - size, size)
-            if len(tail) < size and position.prefixes:
+            tail = file.read_at(position.offset - size, size)
+            if digest(tail) == position.tail_digest:
+                known.append(replace(position, tail=tail))
+            elif len(tail) < size and position.prefixes and checksum_of(checks[0][0]) is not None:
                 longer.append(position)
-            elif digest(tail) == position.tail_digest:
-                return replace(position, tail=tail), longer
-        return None, longer
+        return known, longer
+
+    def _keys_of(self, position: Position) -> Iterator[Hashable]:
+        yield from (canonical(position.name), ("inode", position.inode))
+        is_long = position.line >= MANY_ROWS or position.offset >= MANY_BYTES
+        if not position.prefixes:  # Parquet, or one row with no line end.
+            yield feed_of(position.name)
+            yield from [("size", position.offset)] * is_long
+            return
+        last = min(len(position.prefixes) - 1, INDEXED_PREFIX) * is_long
+        self._lengths |= {position.prefix_length(0), position.prefix_length(last)}
+        yield position.prefix_length(0), position.prefixes[0], feed_of(position.name)
+        yield from [(position.prefix_length(last), position.prefixes[last])] * is_long
+
+
+def _furthest_first(position: Position) -> tuple[int, int]:
+    return -position.offset, position.number
 
 
 def _prefix_checksums(read_at: ReadAt) -> Callable[[int], int | None]:
     """Gives the checksum of a file's first n bytes, or None if it is shorter."""
-    known = {0: 0}
+    known, lengths = {0: 0}, [0]
 
     def checksum_of(length: int) -> int | None:
         if length not in known:
-            start = max(shorter for shorter in known if shorter < length)
+            start = lengths[(place := bisect(lengths, length)) - 1]
             if len(data := read_at(start, length - start)) < length - start:
                 return None
             known[length] = zlib.crc32(data, known[start])
+            lengths.insert(place, length)
         return known[length]
 
     return checksum_of

@@ -9,13 +9,13 @@ import stat
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-
-import pyarrow as pa
+from typing import Any
 
 from stream_sgd.errors import StreamSGDError, UsageError
 from stream_sgd.read.settings import STDIN, SourceSettings
+from stream_sgd.read.sources import archives
 from stream_sgd.read.sources.paths import compression_of
 
 PIPE_BYTES = 1 << 20
@@ -107,12 +107,12 @@ class File:
             raise UsageError(f"{path} is a folder. For the files in it, use a glob: {path}/*.csv")
         self._descriptor = _open(path)
         self._codec = compression_of(path)
-        magic = b"" if settings.format else os.pread(self._descriptor, 4, 0)
+        magic = b"" if settings.format or self._codec == "zip" else os.pread(self._descriptor, 4, 0)
         self.is_workbook = settings.format == "excel" or magic in WORKBOOK_MAGIC
         self.is_parquet = settings.format == "parquet" or magic == PARQUET_MAGIC
         self._sheet: bytes | None = None
         self.limit = sys.maxsize  # Reading a plain file stops at this offset. A shard sets it.
-        self._ahead = b""
+        self._ahead, self._unpacking = b"", ExitStack()
         self._rewind()
 
     @property
@@ -172,7 +172,17 @@ class File:
         file.seek(0)
         return file
 
+    def sheet_with(self, name: str) -> str | None:
+        """In a workbook, another sheet that has this name among its first rows."""
+        if not self.is_workbook:
+            return None
+        from stream_sgd.read.formats.excel import other_sheet_with
+
+        with self.as_python_file() as file:
+            return other_sheet_with(file, name, self._settings.sheet)
+
     def close(self) -> None:
+        self._unpacking.close()
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
@@ -198,15 +208,20 @@ class File:
                     self._sheet = sheet_as_csv(file, self.name, self._settings.sheet)
             self._read = io.BytesIO(self._sheet).read
         elif self._codec:
-            self._inflated = pa.CompressedInputStream(self.as_python_file(), self._codec)
+            self._inflated: Any = None
             self._read = _as_utf8(self._inflate, self._settings)
         else:
             self._read = _as_utf8(self._read_on, self._settings)
 
+    def _reopen(self) -> io.BufferedReader:
+        self._unpacking.close()
+        return self._unpacking.enter_context(self.as_python_file())
+
     def _inflate(self, size: int) -> bytes:
         try:
+            self._inflated = self._inflated or archives.unpack(self.path, self._reopen)
             return bytes(self._inflated.read(size))
-        except OSError as error:
+        except archives.ERRORS as error:
             raise CutShort(
                 f"{self.name} is cut short or damaged ({error}). Copy it again, and run again."
             ) from error

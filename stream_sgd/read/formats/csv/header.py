@@ -15,12 +15,16 @@ from stream_sgd.read.formats import scanner
 from stream_sgd.read.formats.scanner import END, FIELDS, GOOD, LINE, START, STATUS, Framing
 from stream_sgd.read.layout.infer import Inference
 from stream_sgd.read.layout.layout import Head, Layout
+from stream_sgd.read.settings import SPACES
 
 DELIMITERS = "\t;|,"  # If two fit, the earlier wins: it is rarer inside values.
 TOP_ROWS = 60  # Titles, the header and some rows to compare it with.
 NEARLY = 0.9  # A delimiter fits if its `agreement` is at least this share of the best.
 
 _SEP_LINE = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
+_COMMENTS = re.compile(rb"(?:#[^\n]*\n)+")
+_HASH_IN_A_NAME = re.compile(rb"#(?: *[,;|\t]| of |\w|[^,;|\t\n]*\w \w[^,;|\t\n]*[,;|\t])")
+_NULL = re.compile(rb"(?m)(?:^|[,;|\t])\\N(?:[,;|\t\r]|$)")
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +36,10 @@ class FirstRecords:
         scanned = scanner.scan(head, framing, final)
         keep = np.flatnonzero((scanned.table[:, LINE] >= skip) & (scanned.table[:, STATUS] == GOOD))
         self.framing, self.table = framing, scanned.table[keep]
-        self.faults = len(scanned.table) - len(keep)
+        self.faults, self.arguments = len(scanned.table) - len(keep), (head, final, skip)
         records = scanned.as_array().view(pa.binary())
         self.texts = [records[n].as_py().decode(errors="replace") for n in keep[:TOP_ROWS]]
-        self.rows = [_cells(text, framing) for text in self.texts]
+        self.rows = [cells_of(text, framing) for text in self.texts]
         self.keys = [set(map(name_key, row)) for row in self.rows]
         widths = Counter[int](self.table[:, FIELDS].tolist())
         self.width: int = max(widths, key=lambda width: (widths[width], width), default=0)
@@ -68,7 +72,8 @@ def read_head(head: bytes, final: bool, inference: Inference) -> Head | None:
     source, file = inference.source, inference.file
     wanted = {name_key(name) for name in (inference.roles.target, inference.roles.id) if name}
     wanted = wanted | set(inference.needed) if inference.roles.predicting else wanted
-    top = _choose_delimiter(head, final, inference, wanted)
+    head = _without_comment_marks(head, inference)
+    top = _with_escapes(_choose_delimiter(head, final, inference, wanted), source.escapes)
     naming = top.rows_naming(wanted)
     has_table = naming or top.agreement * len(top.table) > 1
     if not top.rows or not (final or has_table or source.columns or inference.earlier):
@@ -116,7 +121,9 @@ def _choose_delimiter(
     skip = max(source.skip_rows or 0, bool(sep_line))
     quoting = source.quoting is not False
     delimiters = [given] if given else [d for d in DELIMITERS if d.encode() in head] or [","]
-    tops = [FirstRecords(head, Framing(mark, quoting), final, skip) for mark in delimiters]
+    aligned = Framing(" ", quoting, aligned=True)
+    framings = [aligned] if given == SPACES else [Framing(mark, quoting) for mark in delimiters]
+    tops = [FirstRecords(head, framing, final, skip) for framing in framings]
 
     def fits(top: FirstRecords) -> bool:
         if source.columns is not None:
@@ -125,6 +132,9 @@ def _choose_delimiter(
 
     if not any(map(fits, tops)) and not given and tops[-1].rows_naming(wanted):
         return FirstRecords(head, Framing(",", quoting), final, skip)  # One column, which is named.
+    if not (given or any(map(fits, tops))):
+        tops.append(by_spaces := FirstRecords(head, aligned, final, skip))
+        tops = tops if by_spaces.agreement > NEARLY and fits(by_spaces) else tops[:-1]
     tops = [top for top in tops if fits(top)] or tops
     best = next(top for top in tops if top.agreement >= NEARLY * max(t.agreement for t in tops))
     if best.framing.delimiter == "\t" and source.quoting is None and best.faults > skip:
@@ -132,6 +142,37 @@ def _choose_delimiter(
         if literal.agreement >= best.agreement:  # Tab-separated files often quote nothing.
             return literal
     return best
+
+
+def _without_comment_marks(head: bytes, inference: Inference) -> bytes:
+    """Loggers and NumPy write `# x,y`. But `# of items` can be the name of a column."""
+    comments = _COMMENTS.match(head)
+    if not comments or any(key.startswith("#") for key in inference.needed):
+        return head
+    named = (
+        inference.roles.target,
+        inference.roles.id,
+        *(n for _, n in inference.roles.features.mentions()),
+    )
+    is_a_name = len(comments[0].splitlines()) == 1 and _HASH_IN_A_NAME.match(head)
+    if is_a_name or any(str(name).startswith("#") for name in named):
+        return head
+    return (
+        re.sub(rb"(?m)^#+", lambda marks: b" " * len(marks[0]), comments[0])
+        + head[comments.end() :]
+    )
+
+
+def _with_escapes(top: FirstRecords, escapes: bool | None) -> FirstRecords:
+    """The records as a database's dump, if more of them are then whole, or it has nulls as \\N."""
+    head, final, skip = top.arguments
+    if escapes is False or not (escapes or b"\\" in head):
+        return top
+    other = FirstRecords(head, top.framing._replace(escapes=True), final, skip)
+    ours, theirs = (
+        t.faults + np.count_nonzero(t.table[:, FIELDS] != t.width) for t in (top, other)
+    )
+    return other if escapes or theirs < ours + bool(_NULL.search(head)) else top
 
 
 def _with_given_names(
@@ -186,7 +227,7 @@ def _head(top: FirstRecords, row: int, layout: Layout) -> Head:
     return Head(replace(layout, lines_above=line), (start, end - start + 1))
 
 
-def _cells(text: str, framing: Framing) -> list[str]:
+def cells_of(text: str, framing: Framing) -> list[str]:
     if not framing.quoting or '"' not in text:
         return [cell.strip() for cell in text.split(framing.delimiter)]
     mark = re.escape(framing.delimiter)

@@ -18,12 +18,12 @@ from stream_sgd.read.sources.files import FileSource
 from stream_sgd.read.sources.follow.listing import Listing, Moved, NotYet, inode, signature
 from stream_sgd.read.sources.follow.open_files import IDLE_POLL, LET_GO_SECONDS, OpenFiles
 from stream_sgd.read.sources.follow.poller import Poller
+from stream_sgd.read.sources.identity import Earlier
 from stream_sgd.read.sources.positions import Position
 from stream_sgd.read.sources.source import Piece
 from stream_sgd.read.sources.streams import CutShort, File, Rewritten
 
 BUSY_POLL, BUSY_FOR = 0.001, 1.0  # Poll every millisecond until no row has come for a second.
-COARSEST_TICK = 2.0  # For this many seconds, a file may change and keep its modification time.
 
 log = logging.getLogger(__name__)
 
@@ -84,28 +84,33 @@ class Follower(FileSource):
         """
         live, previous = listing.live, self._previous(listing.live)
         since = previous.modified if previous else self._since
-        is_followed, is_past_known = paths.is_in(live, self._pattern), False
+        is_followed, earlier = paths.is_in(live, self._pattern), None
         for path, stat in listing.files.items():
             if not self.going():
                 return
             if path.is_symlink() and paths.is_in(path.parent / path.readlink(), self._pattern):
                 continue  # The file has its turn under its own name.
             is_named = paths.is_in(path, self._pattern)
-            is_earlier = is_followed and (paths.is_rotated(path) or live not in listing.files)
+            is_rotated = is_followed and (paths.is_rotated(path) or live not in listing.files)
             is_archived = paths.compression_of(path) and stat.st_mtime < since - LET_GO_SECONDS
-            if not (is_named or (is_earlier and not is_archived)) or self.is_ours(path):
+            if not (is_named or (is_rotated and not is_archived)) or self.is_ours(path):
                 continue
-            if is_named or is_past_known or stat.st_mtime > since:
-                yield from self._read(path, listing)
+            if is_named or earlier or stat.st_mtime > since:
+                yield from self._read(path, listing, earlier)
             else:
                 with suppress(NotYet):
                     yield from self._read(path, listing, only=self.ledger.positions)
-            is_past_known |= self._files.number_of(stat) is not None
+            if (number := self._files.number_of(stat)) is not None:
+                earlier = Earlier(path, number)
         if is_followed:
             yield from self._account_for_previous(listing)
 
     def _read(
-        self, path: Path, listing: Listing, only: Container[int] | None = None
+        self,
+        path: Path,
+        listing: Listing,
+        earlier: Earlier | None = None,
+        only: Container[int] | None = None,
     ) -> Iterator[Piece]:
         """Read a file as far as it goes, and watch it from then on if it can grow.
 
@@ -118,7 +123,7 @@ class Follower(FileSource):
             file = opened.enter_context(closing(listing.open(path, self.settings)))
             before = signature(stat := file.stat())
             try:
-                start = self.start_of(file)
+                start = self.start_of(file, earlier)
                 if start is None:  # Only the start of a file that has been read further.
                     self._files.set_unchanged(before, self._number_of(self._previous(path)))
                 elif only is not None and start.number not in only:
@@ -127,18 +132,18 @@ class Follower(FileSource):
                     self._files.set_unchanged(before, self._number_of(start))
                 elif file.is_finished and stat.st_size:
                     if not start.offset:
-                        yield from self._begin(file, start, listing)
+                        yield from self._begin(file, start, listing, earlier)
                     yield from map(self.noted, self.read_file(file, start, alone=False))
                     self._files.set_unchanged(before, self._number_of(start))
                 elif not file.is_finished and (
                     framer := self.open_framer(file, start, final=False)
                 ):
                     if not start.offset:
-                        yield from self._begin(file, start, listing)
+                        yield from self._begin(file, start, listing, earlier)
                         log.info(f"Following {file.name} from its start.")
                     opened.pop_all()
                     yield from self._files.add(file, framer)
-                elif time.time() - stat.st_mtime > COARSEST_TICK:
+                elif time.time() - stat.st_mtime > paths.COARSEST_TICK:
                     self._files.set_unchanged(before, None)
             except CutShort as error:
                 self._files.set_unchanged(before, self._number_of(start))
@@ -151,13 +156,18 @@ class Follower(FileSource):
             return False
         return file.is_quiet_for(LET_GO_SECONDS) and not file.read_at(start.offset, 1)
 
-    def _begin(self, file: File, start: Position, listing: Listing) -> Iterator[Piece]:
+    def _begin(
+        self, file: File, start: Position, listing: Listing, earlier: Earlier | None
+    ) -> Iterator[Piece]:
         """Raises Moved unless `file`, whose head has been read, is new and is its feed's next."""
+        could_be_copy = earlier and listing.could_be_copy_of_live(earlier.path)
+        if could_be_copy and file.path == listing.live and self.start_of(file) != start:
+            raise NotYet(f"{file.name} has just been copied, and may be about to be truncated.")
         yield from self._account_for_previous(listing, file)
         yield from self._files.finish(listing.live)
         self._check(listing, file)
         with closing(listing.open(file.path, self.settings)) as again:
-            if self.start_of(again) != start:
+            if self.start_of(again, earlier) != start:
                 raise Moved  # It is a copy in progress, and was too short to recognise before.
 
     def _account_for_previous(self, listing: Listing, *new: File) -> Iterator[Piece]:
@@ -186,8 +196,7 @@ class Follower(FileSource):
 
     def _previous(self, live: Path) -> Position | None:
         """The position in the latest file of a feed."""
-        feed, positions = paths.feed_of(str(live)), reversed(self.ledger.positions.values())
-        return next((p for p in positions if paths.feed_of(p.name) == feed), None)
+        return self.ledger.latest_of_feed(str(live))
 
     def _number_of(self, start: Position | None) -> int | None:
         """A file's number in the ledger; None until a row of it has been read."""

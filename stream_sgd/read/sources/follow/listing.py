@@ -65,6 +65,9 @@ class Listing:
         has_original = paths.compression_of(path) and path.with_suffix("") in self.files
         return bool(has_original) and self._is_fresh(path)
 
+    def could_be_copy_of_live(self, path: Path) -> bool:
+        return not paths.compression_of(path) and self._is_fresh(path)
+
     def check(self, may_grow: list[File]) -> None:
         """Raises Moved if a name now means another file, or a rotated copy has grown."""
         growing = {inode(file.stat()) for file in may_grow}

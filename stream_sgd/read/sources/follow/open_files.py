@@ -48,6 +48,7 @@ class OpenFiles:
         self._source = source
         self._open: dict[Inode, OpenFile] = {}
         self._unchanged: dict[Signature, int | None] = {}  # Closed files, and their numbers.
+        self._closed: set[int | None] = set()  # The same numbers.
         self._gone: set[int] = set()
         self.newest: Path | None = None
         self.due: set[Path] = set()  # The feeds, by live name, whose files must be looked at anew.
@@ -67,10 +68,12 @@ class OpenFiles:
     def accounts_for(self, position: Position) -> bool:
         """Whether a file is known to have been read to its end, or known to be lost."""
         watched = (opened.framer.position.number for opened in self._open.values())
-        return position.number in {*watched, *self._unchanged.values(), *self._gone}
+        number = position.number
+        return number in self._closed or number in self._gone or number in watched
 
     def set_unchanged(self, file: Signature, number: int | None) -> None:
         self._unchanged[file] = number
+        self._closed.add(number)
 
     def give_up(self, position: Position) -> None:
         self._gone.add(position.number)
@@ -86,6 +89,7 @@ class OpenFiles:
                     changed.append(self.newest)
         if len(self._unchanged) > len(present) + MOST_FORGOTTEN:
             self._unchanged = {key: n for key, n in self._unchanged.items() if key in present}
+            self._closed = set(self._unchanged.values())
         return changed
 
     def add(self, file: File, framer: Framer) -> Iterator[Piece]:

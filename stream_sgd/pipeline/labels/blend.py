@@ -13,7 +13,7 @@ import numpy as np
 
 from stream_sgd.checkpoint.parts import Part, kept
 from stream_sgd.data.batch import Batch
-from stream_sgd.jit.types import Flags, Floats
+from stream_sgd.jit.types import Flags, Floats, Integers
 from stream_sgd.model.base import Model
 from stream_sgd.model.metrics.accumulators import Scored
 from stream_sgd.model.metrics.baseline import Baseline
@@ -130,6 +130,15 @@ def wanted_outputs(model: Model, scored: Scored) -> Floats:
 def without_later_classes(guess: Floats) -> Floats:
     """A guess as it is saved, which must not depend on the rest of its batch."""
     return guess[: OUTPUTS + 3 * np.count_nonzero(~np.isnan(guess[BY_LIVE]))]
+
+
+def renumbered(guess: Floats, numbers: Integers) -> Floats:
+    """A saved guess with class c as number `numbers[c]`, or without it if that is -1."""
+    head, outputs = guess[:OUTPUTS].copy(), guess[OUTPUTS:].reshape(-1, 3)
+    for place in PREDICTED, LAST_LABEL:
+        number = -1 if np.isnan(head[place]) else numbers[int(head[place])]
+        head[place] = np.nan if number < 0 else number
+    return np.append(head, outputs[numbers[: len(outputs)] >= 0])
 
 
 def _outputs(scored: Scored) -> Floats:
