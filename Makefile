@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-bounds lint bench quality scenarios tune soak
+.PHONY: run test test-bounds lint bench quality scenarios tune soak fuzz
 
 run: .venv/.has-main
 	$(BIN)/stream-sgd run pipelines/bankloan.yaml
@@ -12,7 +12,8 @@ test: .venv/.has-dev
 # Compiled code checks no bounds. This runs the tests that reach most of it, with the checks on.
 test-bounds: .venv/.has-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n auto tests/test_invariant.py tests/model tests/data \
-		tests/read/test_records.py tests/read/test_formats.py tests/pipeline/test_training.py
+		tests/read/test_records.py tests/read/test_formats.py tests/read/test_dumps.py \
+		tests/pipeline/test_training.py tests/checkpoint
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .
@@ -39,6 +40,10 @@ tune: .venv/.has-bench
 
 soak: .venv/.has-main
 	$(BIN)/python -m benchmarks.soak
+
+# SECONDS is the time for each parser.
+fuzz: .venv/.has-fuzz
+	$(BIN)/python -m benchmarks.fuzz $(SECONDS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

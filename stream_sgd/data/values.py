@@ -146,6 +146,9 @@ def to_category(value: Any) -> str:
     """A value of a categorical column as its name, "" if it is missing. 12.0 is 12; True is 1."""
     if is_missing(value):
         return ""
+    if isinstance(value, bytes):
+        is_text = value.decode(errors="replace").encode() == value
+        value = value.decode() if is_text else value.hex()
     text = tidy(str(int(value) if isinstance(value, bool | np.bool_) else value))
     whole = _WHOLE_WITH_POINT.fullmatch(text)
     return whole[1] if whole else text

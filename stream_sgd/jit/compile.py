@@ -2,6 +2,7 @@
 
 Compiled functions never allocate: they work in arrays that they are given, which lets numba leave
 out reference counting. There is no fastmath, because it reorders sums and so changes bits.
+Nor is there a fused multiply-add, which only some processors have.
 """
 
 import hashlib

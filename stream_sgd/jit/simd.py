@@ -154,13 +154,6 @@ def sqrt(_: Any, x: Any) -> Any:
 
 
 @primitive
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """`multiply_add(a, b, c)`: a·b + c, in one instruction where the processor has it."""
-    name = f"llvm.fmuladd.v{WIDTH}f64"
-    return _lanes(a, b, c), _lane_wise(lambda builder, *v: call_llvm(builder, name, _FLOATS, *v))
-
-
-@primitive
 def _two_to_the(_: Any, whole_number: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         biased = builder.add(builder.fptosi(vector, _INTEGERS), _INTEGERS(_EXPONENT_BIAS))
@@ -223,12 +216,12 @@ def _polynomial(_: Any, x: Any, coefficients: Any) -> Any:
     """Estrin's scheme, lowest power first. Terms are joined in pairs, which run in parallel."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        power, name = arguments[0], f"llvm.fmuladd.v{WIDTH}f64"
+        power = arguments[0]
         numbers = cgutils.unpack_tuple(builder, arguments[1])
         terms = [_widen(context, builder, types.float64, number) for number in numbers]
         while len(terms) > 1:
             pairs = zip(terms[::2], terms[1::2], strict=False)
-            joined = [call_llvm(builder, name, _FLOATS, high, power, low) for low, high in pairs]
+            joined = [builder.fadd(builder.fmul(high, power), low) for low, high in pairs]
             terms, power = joined + terms[2 * len(joined) :], builder.fmul(power, power)
         return terms[0]
 
@@ -246,8 +239,8 @@ _LOWEST_POWER = -200.0  # Far enough from underflow that products stay normal fl
 def exp(x: Lanes) -> Lanes:
     """eˣ for x ≤ 0, as 2ⁿ·eʳ with |r| ≤ ln(2)/2."""
     x = maximum(x, _LOWEST_POWER)
-    n = multiply_add(x, 1 / _LN_2, _ROUNDER) - _ROUNDER
-    return _polynomial(multiply_add(n, -_LN_2, x), _EXP_SERIES) * _two_to_the(n)
+    n = (x * (1 / _LN_2) + _ROUNDER) - _ROUNDER
+    return _polynomial(x - n * _LN_2, _EXP_SERIES) * _two_to_the(n)
 
 
 @inlined

@@ -29,6 +29,7 @@ def forget_columns(encoder: Encoder, keys: Collection[str], features: FeatureSet
     if is_gone.any() or keys or has_pairs != bool(parameters.record["interactions"]):
         parameters.sample.rewrite(Rewrite(keeps_number, gone, None, old.sparse or has_pairs))
         parameters.record["interactions"] = has_pairs
+        parameters.sample.keep_within_limits()
         alone = slots.first_token + gone[[len(names[token]) == 1 for token in gone]]
         _move_into_intercept(parameters, np.append(np.r_[slots.flags][~keeps_number], alone))
         parameters.weights[slots.first_token + gone] = 0.0

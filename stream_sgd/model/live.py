@@ -32,6 +32,8 @@ from stream_sgd.model.metrics.accumulators import Scored
 from stream_sgd.model.parameters import Parameters
 from stream_sgd.model.settings import PROBABILITY_LOSSES, Settings, resolve, warn_of_idle_settings
 
+STRAY_SHARE, FEW_ROWS = 0.05, 10
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LiveModel(Settings):
@@ -162,11 +164,15 @@ class LiveModel(Settings):
         return [column.name for column in gone]
 
     def declare_classes(self, **choices: Any) -> Integers:
-        """Set `classes` and `positive`. Returns each class's new number: -1 if it is dropped."""
+        """Set `classes` and `positive`. Returns each class's new number: -1 for a stray one."""
         with self._lock:
             vars(self).update(choices)
             self._declared = declared = self._declared_classes()
-            is_kept = [not declared.closed or declared.number(c) is not None for c in self.labels]
+            counts = self._parameters.record["class_counts"][: len(self._classes)]
+            # A common class that is not listed is more likely misspelt, so it is not forgotten.
+            is_common = counts > max(STRAY_SHARE * counts.sum(), FEW_ROWS)
+            is_listed = [not declared.closed or declared.number(c) is not None for c in self.labels]
+            is_kept = is_common | np.array(is_listed, np.bool_)
             numbers = np.where(is_kept, np.cumsum(is_kept) - 1, -1).astype(np.int64)
             labels, self._classes = compress(self.labels, is_kept), declared.reopened()
             for label in labels:

@@ -150,7 +150,7 @@ class Run:
         blocks: Iterable[Block | None] = rows
         if self.labels:
             labels = session.enter_context(Reader(self.labels, wake=rows.wake))
-            most = self.pipeline.labels.max_pending
+            most = self.pipeline.labels.most
             blocks = rows_then_labels(rows, labels, lambda: self.state, most)
         try:
             yield from within_limit(

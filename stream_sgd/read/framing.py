@@ -10,15 +10,15 @@ from pathlib import Path
 from types import ModuleType
 
 from stream_sgd.errors import UsageError, quoted
-from stream_sgd.read.formats import scanner
+from stream_sgd.read.formats import scanner, torn
 from stream_sgd.read.formats.csv import later_headers
 from stream_sgd.read.formats.csv.columns import BOM
 from stream_sgd.read.formats.scanner import LONGEST_RECORD, ORPHANED, OVERLONG, START, TORN, Records
-from stream_sgd.read.layout.convert import is_utf8
+from stream_sgd.read.formats.sniffing import check_text, format_of
 from stream_sgd.read.layout.infer import HEAD_ROWS, Inference
 from stream_sgd.read.layout.layout import Layout
 from stream_sgd.read.settings import Format
-from stream_sgd.read.sources.paths import is_rotated, live_name
+from stream_sgd.read.sources.paths import is_rotated
 from stream_sgd.read.sources.positions import Position
 from stream_sgd.read.sources.source import Cursor, Input, Piece
 from stream_sgd.read.sources.streams import File, Pipe, Rewritten
@@ -30,26 +30,6 @@ LARGEST_BLOCK = LARGEST_HEAD = 16 << 20
 FIRST_READ = 1 << 18
 HEAD_LINES = HEAD_ROWS + 100
 
-_EXTENSIONS: dict[str, Format] = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".json": "jsonl",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".libsvm": "libsvm",
-    ".svm": "libsvm",
-}
-_NOT_TEXT = {
-    (b"\xff\xfe", b"\xfe\xff"): "is UTF-16. Set source.encoding to utf-16.",
-    (b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): (
-        "is compressed. Unpack it on the way in, unless its name can end in .gz, .bz2, .xz or .zst."
-    ),
-    (b"SQLite format 3",): (
-        "is a SQLite database. Pipe a table in: "
-        "sqlite3 -csv -header FILE 'select * from TABLE' | stream-sgd run PIPELINE --source -"
-    ),
-    (b"PAR1", b"PK\x03\x04"): "is Parquet or a workbook, which must be a plain file on disk.",
-}
 _LINE_END = re.compile(rb"\r\n?|\n")
 _imported = cache(import_module)
 
@@ -100,8 +80,8 @@ class Framer:
         starts = scanner.line_starts(self._buffer)
         is_whole = final and len(starts) <= HEAD_LINES + 1 and len(self._buffer) < LARGEST_HEAD
         head = self._buffer if is_whole else self._buffer[: starts[: HEAD_LINES + 1][-1]]
-        self._check_text(head)
-        reader = reader_of(text_format := self._format(head))
+        check_text(head, self.stream, self._inference.source)
+        reader = reader_of(text_format := format_of(head, self.stream, self._inference.source))
         found = reader.read_head(head, final, self._inference) if head.strip() else None
         if found is None:
             if len(self._buffer) >= LARGEST_HEAD or len(starts) > HEAD_LINES:
@@ -119,7 +99,7 @@ class Framer:
         first = next((name for name in layout.names if name), None)
         raw = reader.parse(head[start:], rows, replace(layout, totals_in=first))
         layout = self._inference.infer(layout, raw, is_whole and len(scanned.table) <= HEAD_ROWS)
-        self.input = Input(self._inference, layout)
+        self.input = Input(self._inference, replace(layout, labels=torn.whole_labels(head, layout)))
         if not self.position.header_at:
             first_row = self.position.offset + start, max(length, 1)
             self.position = replace(self.position, first_row=first_row)
@@ -135,8 +115,7 @@ class Framer:
         elif position.header_at:
             file.seek(position.header_at)
             self.position, self._buffer = replace(position, offset=position.header_at), b""
-            self.fill_head()
-            self._open_again(final=True)
+            self._open_again(self._inference.earlier, final=True)
         file.seek(position.offset)
         if not file.is_finished and file.read_at(position.offset - len(tail), len(tail)) != tail:
             raise Rewritten
@@ -155,8 +134,11 @@ class Framer:
     def last_piece(self, provisional: bool) -> Piece:
         """What is left when the input has ended: a line with no line end, or nothing."""
         if self._other_header(self._buffer, len(self._buffer), self.input.layout) == 0:
-            self._open_again(final=True)
-        if not self._skipped_line and self._is_torn():
+            self._open_again(self.input.latest_layout(), final=True)
+        was_rotated = is_rotated(Path(self.stream.name))
+        if not self._skipped_line and torn.is_torn(
+            self._buffer, self._tail, self.input.layout, was_rotated
+        ):
             self._skip_line(TORN)
         if self._skipped_line:
             self._take(len(self._buffer))
@@ -222,7 +204,9 @@ class Framer:
             length = max(length, buffer.rfind(b"\r", length, -1) + 1)
         other = self._other_header(buffer, length, self.input.layout)
         if other == 0:
-            return self._cut() if self._open_again(final=False) else None
+            return (
+                self._cut() if self._open_again(self.input.latest_layout(), final=False) else None
+            )
         if length:
             rescanned = scanner.scan(buffer[:other], framing) if other else scanned
             return self._piece(other or length, rescanned)
@@ -242,30 +226,16 @@ class Framer:
             start = at + 1
         return None
 
-    def _open_again(self, final: bool) -> bool:
+    def _open_again(self, earlier: Layout | None, final: bool) -> bool:
         """Take the header at the buffer's start as that of a new file."""
         source, before = replace(self._inference.source, skip_rows=None), self.position
-        self._inference = replace(self._inference, source=source, earlier=self.input.layout)
+        self._inference = replace(self._inference, source=source, earlier=earlier)
+        if isinstance(self.stream, File):
+            self.fill_head()
         self.position = replace(before, header_at=before.offset)
         if not (is_open := self.open(final)):
             self.position = before
         return is_open
-
-    def _is_torn(self) -> bool:
-        """Whether a last line with no line end was cut short, and would yet be read as a row."""
-        layout, line = self.input.layout, self._buffer
-        if layout.format == "jsonl" or not line.strip() or _LINE_END.search(line):
-            return False
-        mark = layout.framing.delimiter or " "
-        last, column = line.decode(errors="replace").rpartition(mark)[2], layout.last_column
-        if column and column.role == "target" and column.kind == "categorical":
-            is_prefix = any(label.startswith(last) and label != last for label in layout.labels)
-            is_new = not re.search(re.escape(f"{mark}{last}".encode()) + rb"[\r\n]", self._tail)
-            if last.isalpha() and not is_new:
-                return False
-            if last.isalpha() and is_prefix:
-                return True
-        return is_rotated(Path(self.stream.name))
 
     @property
     def _tail(self) -> bytes:
@@ -301,35 +271,6 @@ class Framer:
 
         cursor = self.position.cursor
         return Piece(self.input, parse, start.line, cursor, cursor_before, provisional)
-
-    def _format(self, head: bytes) -> Format:
-        from stream_sgd.read.formats.libsvm import FIRST_LINE
-
-        if isinstance(self.stream, File) and self.stream.is_workbook:
-            return "excel"
-        by_name = _EXTENSIONS.get(live_name(Path(self.stream.name)).suffix.lower())
-        if given := self._inference.source.format or by_name:
-            return given
-        if head.removeprefix("\ufeff".encode()).lstrip().startswith(b"{"):
-            return "jsonl"
-        return "libsvm" if FIRST_LINE.match(head) else "csv"
-
-    def _check_text(self, head: bytes) -> None:
-        name, source = self.stream.name, self._inference.source
-        for magic, advice in _NOT_TEXT.items():
-            if head.startswith(magic):
-                raise UsageError(f"{name} {advice}")
-        if source.format in ("excel", "parquet") and isinstance(self.stream, Pipe):
-            raise UsageError(f"source.format: {source.format} must be a file on disk, not a pipe.")
-        lines = [] if head.isascii() else head.splitlines()
-        wrong = [n for n, line in enumerate(lines, 1) if not is_utf8(line)]
-        if b"\0" in head[:2]:
-            wrong = [1]
-        if len(wrong) > 1 or wrong == [1]:  # One such row alone is a bad row.
-            raise UsageError(
-                f"{name}, line {wrong[0]}: the text is not {source.encoding}.\nName its encoding "
-                "with source.encoding: cp1252 for a Western European spreadsheet, or utf-16."
-            )
 
 
 def _has_short_lines(data: bytes) -> bool:

@@ -55,7 +55,6 @@ class Parser:
 
     def __init__(self, prepare: Prepare | None = None, cursor: Cursor | None = None) -> None:
         self._prepare, self._reviewer = prepare, None if cursor is None else Reviewer(cursor)
-        self._reviewed: set[str] = set()
         self._known: dict[str, Column] = {}
         self._checked: Input | None = None
 
@@ -88,7 +87,6 @@ class Parser:
             yield self._block(piece, parsed).rows(start, row)
             opened.layout = replace(opened.layout, columns={**opened.layout.columns, **columns})
             self._known |= {name_key(name): column for name, column in columns.items()}
-            self._reviewed.update(map(name_key, columns))
             parsed, start = self.parse(piece, firsts, review.excused), row
         yield self._block(piece, parsed).rows(start, len(parsed.raw.lines))
 
@@ -124,11 +122,11 @@ class Parser:
             self._reviewer.watch(name, rests_on)
 
     def _take_known_kinds(self, opened: Input) -> None:
-        """Apply kinds that were found in earlier files after this file's head had been read."""
+        """Apply kinds that were found in other open files after this file's head had been read."""
         layout, differing = opened.layout, {}
         for name, column in layout.columns.items():
             known = self._known.get(name_key(name))
-            if known and (known.kind != column.kind or known.key in self._reviewed):
+            if known and known.kind != column.kind:
                 has_style = known.kind == "numeric" and layout.style != Style()
                 style = layout.style._asdict() if has_style else {}
                 differing[name] = known._replace(**style)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,7 @@ def open_source(settings: SourceSettings, roles: Roles, **options: Any) -> Sourc
 class Job:
     piece: Piece
     parsed: Future[Parsed]
+    is_taken: threading.Event = field(default_factory=threading.Event)
 
 
 class Reader(AbstractContextManager["Reader"]):
@@ -73,6 +74,7 @@ class Reader(AbstractContextManager["Reader"]):
         self._jobs: deque[Job] = deque()  # The jobs in the queue, as a Queue cannot be iterated.
         self._parser = Parser(prepare, source.start)
         self._blocks: Iterator[Block] = iter(())  # What is left of a piece.
+        self._job: Job | None = None
         self.ended = False
         self._thread = threading.Thread(target=self._frame, name="frame", daemon=True)
         self._thread.start()
@@ -91,11 +93,14 @@ class Reader(AbstractContextManager["Reader"]):
         """The next block, or None if none comes within `seconds`."""
         if (block := next(self._blocks, None)) is not None:
             return block
+        if self._job:
+            self._job.is_taken.set()
         try:
             item = self._queue.get(timeout=seconds)
         except queue.Empty:
             return None
         if isinstance(item, Job):
+            self._job = item
             self._help_until_done(item)
             self._blocks = self._parser.blocks(item.piece, item.parsed.result())
             return next(self._blocks)
@@ -107,8 +112,10 @@ class Reader(AbstractContextManager["Reader"]):
     def close(self) -> None:
         if not self.ended:
             self.source.stop.set()
-            while isinstance(self._queue.get(), Job):
-                pass
+            if self._job:
+                self._job.is_taken.set()
+            while isinstance(job := self._queue.get(), Job):
+                job.is_taken.set()
             self.ended = True
         self._pool.shutdown(cancel_futures=True)
 
@@ -128,6 +135,7 @@ class Reader(AbstractContextManager["Reader"]):
             with closing(self.source.pieces()) as pieces:
                 for piece in pieces:
                     job = Job(piece, self._pool.submit(self._parser.parse, piece))
+                    piece.input.is_parsed = job.is_taken
                     self._jobs.append(job)
                     self._queue.put(job)
                     self.wake.set()

@@ -1,6 +1,5 @@
 """A column's kind: how it is told, settled again, and changed between runs."""
 
-import json
 import logging
 from datetime import UTC, datetime
 
@@ -233,13 +232,6 @@ def test_each_item_of_a_list_is_a_feature_by_every_road(project):
         assert model.weights == run.model.weights
 
 
-def test_a_json_list_of_measurements_is_a_column_for_each_place(project):
-    lines = [json.dumps({"v": [x, z], "y": y}) + "\n" for x, z, y in FRAME.to_numpy().tolist()]
-    assert project.learnt(lines, suffix=".jsonl").steady.weights == pytest.approx(
-        {"v.0": 3, "v.1": -2}, abs=0.01
-    )
-
-
 def test_json_numbers_in_strings_give_the_model_of_the_numbers(project):
     frame = FRAME.assign(n=FRAME.index % 7, code=RNG.choice(["007", "120"], len(FRAME)))
     runs = [
@@ -352,3 +344,21 @@ def test_real_files_that_are_easily_misread(project, real_data, name):
     summary = stream_sgd.run(project.folder / "p.yaml")
     assert (summary["steady"]["r2"] > 0.9, summary["rows"]["rejected"]) == (True, 0)
     assert not any("#" in name for name in stream_sgd.load(project.folder / "p.yaml").weights)
+
+
+def test_a_misspelt_class_on_a_resume_loses_nothing(project):
+    run = project.learnt(class_stream(500), "classification")
+    before = run.steady.weights
+    run.run(set={"classes": ["aa", "b"]})
+    run.run(set={"classes": ["a", "b"]})
+    assert run.steady.weights == pytest.approx(before, rel=0.2, abs=0.2)
+
+
+def test_init_keeps_a_year_that_runs_on(project):
+    project.command(
+        "init",
+        project.write("rows.csv", FRAME[:100].assign(year=range(1900, 2000))),
+        "--target",
+        "y",
+    )
+    assert load_pipeline(project.folder / "rows.yaml").features.ignore == []

@@ -211,9 +211,13 @@ def test_too_many_classes_suggests_regression():
 def test_frames_that_would_be_misread_are_refused():
     frame, model = linear_stream(100), SGDRegressor()
     rows, shuffled = frame.drop(columns="y"), frame.y.sample(frac=1, random_state=0)
-    for arguments in (shuffled,), (frame.y, shuffled.abs()):
+    for arguments in (
+        (rows, shuffled),
+        (rows, frame.y, shuffled.abs()),
+        (rows.drop(3), frame.y.drop(7)),
+    ):
         with pytest.raises(ValueError, match="another order"):
-            model.learn_many(rows, *arguments)
+            model.learn_many(*arguments)
     model.learn_many(rows[50:], frame.y[50:].reset_index(drop=True))
     with pytest.raises(ValueError, match='lacks "x"'):
         model.predict_many(rows.rename(columns={"x": "x1"}))

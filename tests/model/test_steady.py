@@ -278,3 +278,19 @@ def test_class_weights_count_as_in_scikit_learn():
     batch = LogisticRegression(class_weight="balanced").fit(frame[COLUMNS], frame.y)
     model = steady(frame.sort_values("y"), class_weight="balanced", sample_rows=8_000)
     assert model.intercept == pytest.approx(batch.intercept_[0], abs=0.15)
+
+
+def test_new_rows_of_one_category_do_not_replace_a_model_that_knew_all(project):
+    frame = linear_stream(6_000).assign(c=list("abcd") * 1_500)
+    frame["y"] += 10 * (frame.index % 4)
+    project.learnt(frame).steady.steady().save(path := project.folder / "frozen.ckpt")
+    later = project.learnt(frame[frame.c == "a"], model={"warm_start": str(path)})
+    assert later.steady.predict_one({"x": 0, "z": 0, "c": "d"}) == pytest.approx(31, abs=0.5)
+
+
+def test_in_time_order_it_follows_a_change_beside_a_trend():
+    frame = linear_stream(30_000).assign(t=range(30_000))
+    frame["y"] += 0.01 * frame.t - 6 * frame.x * (frame.t > 18_000)
+    model = SGDRegressor(order="time")
+    model.learn_many(frame.drop(columns="y"), frame.y)
+    assert model.steady().weights["x"] == pytest.approx(-3, abs=0.1)

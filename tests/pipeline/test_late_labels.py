@@ -232,3 +232,21 @@ def test_a_crash_after_a_column_was_added_leaves_no_trace(project):
     run.run()
     assert run.outcome() == project.learnt(lines, "classification").outcome()
     assert run.predictions.p_c.iloc[-1] > 0.5
+
+
+@pytest.mark.parametrize("labelled", ["all, and strays", "few"])
+def test_labels_with_no_row_and_rows_with_no_label_do_not_crowd_the_others_out(project, labelled):
+    frame = class_stream(4_000).assign(id=range(4_000))
+    labels = frame[["id", "y"]][:: 5 if labelled == "few" else 1]
+    rows = frame if labelled == "few" else frame[frame.id % 4 > 0]
+    summary = apart(project, rows, labels, max_pending=100)[0].run()
+    assert summary["rows"]["learned"] == labels.id.isin(rows.id).sum()
+
+
+def test_a_column_that_the_user_added_to_the_predictions_is_left_alone(project):
+    run = project.learnt(class_stream(50), "classification")
+    theirs = run.predictions.astype(str)
+    theirs.insert(4, "p_mine", 0.5)
+    before = project.write(run.run_dir / "predictions.csv", theirs).read_bytes()
+    assert "not be overwritten" in project.command("run", run, status=2).stderr
+    assert (run.run_dir / "predictions.csv").read_bytes() == before

@@ -122,3 +122,59 @@ def test_a_header_in_another_order_midway_is_matched_by_name(project, block_byte
         run.run(set=changed)
     assert run.model.weights == project.learnt(frame).model.weights
     assert run.rejects == []
+
+
+@pytest.mark.parametrize("counts", [(1, 2), (2, 1), (1, 1)])
+@pytest.mark.parametrize("names", [("-20250101", "-20250102"), (".1", ".2")])
+def test_a_new_batch_under_a_rotated_name_is_new(project, names, counts):
+    first = project.write(f"in/b.csv{names[0]}", [HEADER, *ROWS[: counts[0]]])
+    run = project.learnt(project.folder / "in" / "*")
+    if "-" in names[0]:
+        first.unlink()
+    project.write(f"in/b.csv{names[1]}", [HEADER, *ROWS[: counts[1]]])
+    assert run.run()["rows"]["learned"] == sum(counts)
+
+
+def test_a_late_row_in_a_rotated_file_does_not_make_the_short_live_one_new(project):
+    run = project.pipeline(feed := project.write("feed.csv", [HEADER, *ROWS[:50]]))
+    with run.following() as read:
+        read(50)
+        feed.rename(f"{feed}.1")
+        append(feed, [HEADER, *ROWS[50:53]])
+        read(53)
+    append(f"{feed}.1", ROWS[53])
+    append(feed, ROWS[54])
+    with run.following() as read:
+        read(55)
+
+
+def test_a_copy_of_many_rows_of_few_values_is_known(project):
+    rows = ["x,y\n", *random.Random(0).choices(["0,0\n", "1,1\n"], k=500)]
+    assert project.learnt(rows).run(source=project.write("copy.csv", rows))["new_rows"] == 0
+
+
+def test_values_that_are_the_columns_names_make_no_header(project):
+    rng = random.Random(0)
+    rows = [",".join([*rng.choices("ABC", k=3), rng.choice("AB")]) + "\n" for _ in range(300)]
+    run = project.learnt(["A,B,C,y\n", *rows], "classification")
+    assert run.summary["rows"]["learned"] == 300
+
+
+def test_a_kind_that_one_file_settles_is_known_when_the_next_is_opened(project):
+    frame = linear_stream(1_500)
+    project.write("in/1.csv", frame.assign(d=[None] * 1_100 + ["-"] + ["2025-01-05"] * 399))
+    project.write("in/2.csv", frame.assign(d=["13/02/2025", "-"] + ["14/02/2025"] * 1_498))
+    one, two = (project.pipeline(project.folder / "in" / "*.csv") for _ in range(2))
+    two.run(source=project.folder / "in" / "1.csv")
+    assert one.run()["rows"] == two.run()["rows"]
+    assert one.bits() == two.bits()
+
+
+@pytest.mark.parametrize(("first", "second"), [("a,y", "y,b"), ("y,a", "b,y"), ("a,y", "y;a")])
+@pytest.mark.parametrize("rows", [20, 1_500])
+def test_a_header_midway_that_cannot_be_matched_stops_the_run(project, first, second, rows):
+    later = [line.replace(",", second[1]) for line in csv_lines(linear_stream(500)[["x", "y"]])[1:]]
+    lines = [f"{first}\n", *csv_lines(linear_stream(rows)[["x", "y"]])[1:], f"{second}\n", *later]
+    run = project.pipeline(lines)
+    project.command("run", run, status=1)
+    assert run.model.rows_learned == rows

@@ -52,7 +52,7 @@ class Columns:
         """The fields, those with cells first, and the pairs of them that interact."""
         fields = []
         for c in self.tokenized:
-            trusted = self.features.kind_of(c.name) is not None or c.kind != "categorical"
+            trusted = self.features.kind_of(c.name) is not None or c.kind in ("text", "datetime")
             folds = c.kind in ("categorical", "tags") and c.spelling == "word"
             for part in parts_of(c.kind):
                 fields.append(

@@ -40,7 +40,15 @@ def in_column(name: object) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"Column {quoted(name)}: {error}.") from None
+        raise column_error(name, error) from None
+
+
+def column_error(name: object, error: ValueError) -> ValueError:
+    is_misfit = " is not a number" in str(error) or " is not a date" in str(error)
+    advice = " If it holds codes or words, list it under features.categorical."
+    return ValueError(
+        f"Column {quoted(name)}: {error}.{advice if is_misfit and name not in ('y', 'w') else ''}"
+    )
 
 
 def sparse_order(name: str) -> tuple[int, str]:

@@ -13,11 +13,10 @@ from stream_sgd.data.feature_settings import Kind
 from stream_sgd.data.infer import kind_of_value
 from stream_sgd.data.provisional import Tally
 from stream_sgd.data.values import LARGEST_NUMBER, Category, Row, is_missing, name_key, to_number
-from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Floats
 from stream_sgd.model.encoding.columns import Columns
 from stream_sgd.model.encoding.encoder import Encoder, by_name_key
-from stream_sgd.model.encoding.from_arrow import in_column, sparse_order
+from stream_sgd.model.encoding.from_arrow import column_error, in_column, sparse_order
 from stream_sgd.model.encoding.hashing import RowCells
 from stream_sgd.model.encoding.tokens import tokens_of_value
 from stream_sgd.model.forgetting import forget_columns
@@ -97,12 +96,9 @@ class DictStepper:
             x = {key: value for key, value in given.items() if key not in changed}
         plan = self._plan(x)
         values = self._read(x, plan)
-        if (
-            learn
-            and (plan.unknown or changed or encoder.tallies)
-            and self._settle(x := given, changed)
-        ):
-            values = self._read(x, plan := self._plan(x))
+        if learn and (plan.unknown or changed or encoder.tallies) and self._settle(given, changed):
+            x, plan = given, self._plan(given)
+            values = self._read(x, plan)
 
         count, tokens = parameters.numbers, 0
         parameters.row[NUMBERS, :count] = values.numbers
@@ -205,7 +201,7 @@ class DictStepper:
                     if key not in others and abs(number := to_number(value)) > 0:
                         sparse[str(key)] = number
         except ValueError as error:
-            raise ValueError(f"Column {quoted(key)}: {error}.") from None
+            raise column_error(key, error) from None
         names = sorted(sparse, key=sparse_order)
         if columns.sparse:
             fields.append([name.encode(errors="replace") for name in names])

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -62,9 +61,11 @@ def to_table(
             )
         found[key] = column._replace(name=str(name), is_twin=key != name_key(name))
         with in_column(name):
-            is_lenient = tally and tally.wanted and column.kind in ("numeric", "datetime")
+            is_lenient = tally and column.kind in ("numeric", "datetime")
             if is_lenient and series.dtype.kind == "O":
-                series = series.map(cache(partial(fitting, column)))
+                early = np.flatnonzero(series.notna())[: tally.wanted if tally else 0]
+                series = series.astype(object).copy()
+                series.iloc[early] = [fitting(column, value) for value in series.iloc[early]]
             columns[key] = _to_cells(series, column)
     return pa.RecordBatch.from_pydict(columns), found
 
@@ -84,10 +85,14 @@ def refuse_other_order(frame: Any, **others: Any) -> None:
     for name, values in others.items():
         if not (isinstance(values, pd.Series) and isinstance(frame, pd.DataFrame)):
             continue
-        if not values.index.equals(frame.index) and values.index.isin(frame.index).all():
+        # An index that only counts the rows says nothing, unless the other has the same numbers.
+        is_shared, counting = values.index.isin(frame.index), pd.RangeIndex(len(frame))
+        has_counter = counting.equals(frame.index) or counting.equals(values.index)
+        is_related = is_shared.all() if has_counter else is_shared.any()
+        if is_related and not values.index.equals(frame.index):
             raise ValueError(
-                f"{name} has the frame's index in another order. To pair them by index, pass "
-                f"{name}.loc[frame.index]; to pair them by position, {name}.to_numpy()."
+                f"{name} has the frame's index, but with other rows or in another order. To pair "
+                f"them by index, pass {name}.loc[frame.index]; by position, {name}.to_numpy()."
             )
 
 
@@ -123,6 +128,8 @@ def frame_like(frame: Any, columns: Mapping[Any, Floats]) -> Any:
 
 
 def _to_series(values: Any, rows: int, what: str) -> Any:
+    if getattr(values, "ndim", 1) > 1:
+        raise ValueError(f"{what} must have one dimension, as a series has")
     series = pd.Series(values, dtype=object if isinstance(values, list | tuple) else None)
     if len(series) != rows:
         raise ValueError(f"The frame has {rows:,} rows, but {what} has {len(series):,}.")

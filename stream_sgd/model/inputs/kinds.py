@@ -67,6 +67,7 @@ def _settled(name: str, texts: Counter[str]) -> Column:
         column = settle("", Column(name), texts, numbers.STYLES, None)
     has_amounts = any(not t.lstrip("+-").isdecimal() and any(map(str.isdigit, t)) for t in texts)
     if column.kind == "numeric":
+        has_amounts &= not column.unit.isalpha()  # Such as the seat 12A.
         spelling = Evidence("", column, texts, numbers.Style()).spelling()
         return column if has_amounts else Column(name, kind="categorical", spelling=spelling)
     is_iso = column.kind == "datetime" and all(map(is_iso_date, texts))

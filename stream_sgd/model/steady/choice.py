@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_sgd.model.kernel.arrays import SEEN
 from stream_sgd.model.metrics.accumulators import SMALLEST_PROBABILITY, Scored
 from stream_sgd.model.parameters import Parameters
 from stream_sgd.model.settings import LOSSES, PROBABILITY_LOSSES, Order
@@ -28,6 +29,7 @@ CLEAR_GAIN, PARTS_OF_A_TRIAL = 0.1, 5
 FEWEST_RUNS_PER_CLASS = 15
 
 FEWEST_TO_REPLACE = 1_000  # Rows, before a sample may replace a model that learnt without one.
+CREDIT_IF_PARTIAL = 3.0  # If it lacks much that this model knows, its loss must be so much lower.
 
 
 class Use(Enum):
@@ -40,6 +42,14 @@ class Choice(NamedTuple):
     parameters: Parameters | None  # None: the live model, as it is.
     scored: Scored | None = None  # Rows that it has not learnt, as it would predict them.
     memory: int | None = None  # In rows. None is all.
+
+
+class Trial(NamedTuple):
+    """A way to fit, and how it did on later rows."""
+
+    memory: int | None = None
+    extrapolates: bool = True
+    scored: Scored | None = None
 
 
 class Chooser:
@@ -60,19 +70,22 @@ class Chooser:
     def choose(self) -> Choice:
         if self._rows < min(self._unsampled / 2, FEWEST_TO_REPLACE):
             return Choice(None)
-        memory, ahead = self._choose_memory() if self._order == "time" else (None, None)
+        trial = self._choose_memory() if self._order == "time" else Trial()
+        memory = trial.memory
         rows = self._between(self._rows - (memory or self._rows), self._rows)
         if len(rows.starts) < 2:
             return Choice(None)
         budget = LONG_STREAM_BUDGET if self._is_thinned else BUDGET
-        fitted = self._fit(rows, budget if self._use is Use.READERS else QUICK_BUDGET, memory)
+        fitted = self._fit(
+            rows, budget if self._use is Use.READERS else QUICK_BUDGET, trial.extrapolates
+        )
         has_seen_more = self._is_trained or self._unsampled or self._is_thinned
         if has_seen_more and (scored := self._live_if_better(fitted)):
             return Choice(None if self._keeps_live else self._live, scored)
-        return Choice(fitted.parameters, ahead or fitted.scored, memory)
+        return Choice(fitted.parameters, trial.scored or fitted.scored, memory)
 
-    def _choose_memory(self) -> tuple[int | None, Scored | None]:
-        """The longest that no shorter one clearly beats on later rows; and its scores on those."""
+    def _choose_memory(self) -> Trial:
+        """The longest that no shorter one clearly beats on later rows."""
         count = min(LATEST_ROWS, self._rows // 5)
         while not self._is_mixed(latest := self._between(self._rows - count, self._rows)):
             if not 0 < 2 * count <= self._rows // 2:
@@ -80,16 +93,19 @@ class Chooser:
             count *= 2
         stop = self._rows - count
         if not len(latest.starts) or len((rows := self._between(0, stop)).starts) < 2:
-            return None, None
-        chosen, best = None, self._try(rows, None, latest)
+            return Trial()
+        chosen = Trial(scored=(best := self._try(rows, True, latest)))
         powers = range(math.ceil(math.log(stop / SHORTEST_MEMORY, MEMORY_GROWTH)))
         for memory in reversed([SHORTEST_MEMORY * MEMORY_GROWTH**power for power in powers]):
             rows = self._between(stop - memory, stop)
-            if self._is_mixed(latest) and self._is_mixed(rows):
-                scored = self._try(rows, memory, latest)
+            # A short stretch's trends are trusted beyond it only if that, too, is clearly better.
+            for extrapolates in (
+                (False, True) if self._is_mixed(latest) and self._is_mixed(rows) else ()
+            ):
+                scored = self._try(rows, extrapolates, latest)
                 if self._clearly_beats(scored, best):
-                    chosen, best = memory, scored
-        return chosen, best
+                    chosen, best = Trial(memory, extrapolates, scored), scored
+        return chosen
 
     def _clearly_beats(self, scored: Scored, other: Scored) -> bool:
         """On the whole, and in most parts: a burst of bad labels is in one, and must not decide."""
@@ -100,9 +116,11 @@ class Chooser:
         )
         return on_the_whole and 2 * sum(in_parts) > PARTS_OF_A_TRIAL
 
-    def _try(self, rows: Rows, memory: int | None, later: Rows) -> Scored:
+    def _try(self, rows: Rows, extrapolates: bool, later: Rows) -> Scored:
         some = np.random.default_rng(0).permutation(len(rows.starts))[:MOST_TRIAL_ROWS]
-        return self._predict(self._fit(rows.take(some), QUICK_BUDGET, memory).parameters, later)
+        return self._predict(
+            self._fit(rows.take(some), QUICK_BUDGET, extrapolates).parameters, later
+        )
 
     def _live_if_better(self, fitted: Fitted) -> Scored | None:
         """Rows as the live model scores them, if it beats the fit.
@@ -116,12 +134,23 @@ class Chooser:
         if self._is_trained:  # After its epochs, only a model that has also learnt them compares.
             is_better = self._loss(now) <= self._loss(self._predict(fitted.parameters, fitted.held))
         else:
-            is_better = self._loss(now) <= self._loss(fitted.scored)
-            is_better &= self._loss(on_arrival) <= self._loss(fitted.scored.rows(is_late))
+            credit = self._credit_for_unsampled(fitted)
+            is_better = self._loss(now) <= credit * self._loss(fitted.scored)
+            is_better &= self._loss(on_arrival) <= credit * self._loss(fitted.scored.rows(is_late))
         if not is_better:
             return None
         late = self._between(int(late.counts.min()), self._rows)
         return max(now, self._on_arrival(late), key=self._loss)
+
+    def _credit_for_unsampled(self, fitted: Fitted) -> float:
+        """No sampled row can show what the live model knows of earlier categories and classes."""
+        if self._unsampled <= 0:
+            return 1.0
+        seen = self._live.stats[self._slots, SEEN]
+        is_unknown = ~fitted.parameters.weights[self._slots].any(axis=(1, 2))
+        lacks_class = not self._sample.state["sizes"][: self._live.record["classes"]].all()
+        is_partial = lacks_class or seen[is_unknown].sum() > CLEAR_GAIN * seen.sum()
+        return CREDIT_IF_PARTIAL if is_partial else 1 / (1 - CLEAR_GAIN)
 
     def _on_arrival(self, rows: Rows) -> Scored:
         classes = self._live.record["classes"]
@@ -137,8 +166,8 @@ class Chooser:
         is_regression = self._live.record["regression"] and len(rows.starts)
         return rows._replace(targets=tamed(rows.targets)) if is_regression else rows
 
-    def _fit(self, rows: Rows, budget: float, memory: int | None) -> Fitted:
-        extrapolates = not (memory or self._use is Use.WAITING_ROWS)
+    def _fit(self, rows: Rows, budget: float, extrapolates: bool) -> Fitted:
+        extrapolates &= self._use is not Use.WAITING_ROWS
         return fit_rows(self._live, self._class_weights, self._sample, rows, budget, extrapolates)
 
     def _predict(self, parameters: Parameters, rows: Rows) -> Scored:

@@ -29,8 +29,10 @@ def rewritten(pool: Floats, width: int, keeps_arrival: Flags, change: Rewrite) -
         if width > 1 and not keeps_arrival.all():  # Then the second floats name numeric columns.
             first, second = np.divmod(tokens[:, 1].astype(np.intp), FACTOR_BASE)
             tokens[:, 1] = arrivals[first] * FACTOR_BASE + arrivals[second]
-        if width != 1 + change.has_values:
-            tokens = np.column_stack([tokens[:, 0], np.zeros((len(tokens), change.has_values + 0))])
+        if change.has_values and width == 1:
+            tokens = np.column_stack([tokens, np.zeros(len(tokens))])
+        elif not change.has_values:
+            tokens = tokens[:, :1]
         header[WIDTH_THEN], header[TOKENS] = len(numbers), len(tokens)
         if change.classes is not None:
             target, prediction = change.classes[header[[TARGET, PREDICTION]].astype(np.intp)]

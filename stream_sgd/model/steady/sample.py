@@ -113,6 +113,13 @@ class Sample:
         arrivals = np.append(0, np.cumsum(keeps_arrival))
         self._set_arrivals(arrivals[self._order[ARRIVAL, change.keeps_number]])
 
+    def keep_within_limits(self) -> None:
+        """For when the limits have been lowered, or the rows have grown."""
+        while self._p["kept"] > self._p["most_kept"] or self._p["used"] > self._most_floats:
+            self._thin()
+        self._move_reservoir(self._p["used"])
+        self._start_rings()
+
     def empty_for_shard(self) -> None:
         """Keep only the rates, so that a shard sends back no row that would be dropped."""
         self._reservoir, self._p["used"], self._p["kept"] = np.zeros(0), 0, 0
@@ -176,9 +183,7 @@ class Sample:
         if saved["most_rows"] != self._most_rows:
             self._drop_rings()
             self._set_limits()
-            while self._p["kept"] > self._p["most_kept"] or self._p["used"] > self._most_floats:
-                self._thin()
-            self._start_rings()
+            self.keep_within_limits()
         elif saved["has_rings"]:
             self._rings = np.zeros((RINGS, 2, PAGE_FLOATS))
             for key, rows in saved["pages"].items():

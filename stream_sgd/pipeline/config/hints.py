@@ -20,6 +20,7 @@ _ID_NAME = re.compile(
 _TIME_NAME = re.compile(
     r"(?i)time|date|epoch|created|updated|(?:^|[\W_])(?:ts|t|at|day|when)(?:$|[\W_])"
 )
+_MEASURE_NAME = re.compile(r"(?i)year|month|week|day|hour|time|period|step|^age$|^[tx]$")
 
 
 def task_of(block: Block) -> tuple[Task, str]:
@@ -64,7 +65,7 @@ def odd_columns(block: Block) -> dict[str, list[str]]:
         else:
             verdict = _of_numbers(name, np.array(values), is_unique)
         found.get(verdict, []).append(name)
-    return found
+    return found | {"ids": []} if len(found["ids"]) == len(block.columns) else found
 
 
 def _of_numbers(name: str, numbers: np.ndarray, is_unique: bool) -> str:
@@ -85,7 +86,7 @@ def _of_numbers(name: str, numbers: np.ndarray, is_unique: bool) -> str:
     is_rising = (steps >= 0).all() and low < high and not (is_running or is_named_id)
     if (is_unix and (is_named_time or is_rising)) or (is_day and is_named_time):
         return "times"
-    if is_running or (is_unique and is_named_id):
+    if (is_running and not _MEASURE_NAME.search(name)) or (is_unique and is_named_id):
         return "ids"
     return (
         "codes"

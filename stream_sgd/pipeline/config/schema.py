@@ -24,7 +24,12 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class Labels:
     path: str | None = None
-    max_pending: NonNegativeInt = 1_000_000
+    max_pending: NonNegativeInt | None = None
+
+    @property
+    def most(self) -> int:
+        """`max_pending`, whose being given at all says that labels are expected."""
+        return 1_000_000 if self.max_pending is None else self.max_pending
 
 
 @dataclass(frozen=True, kw_only=True)

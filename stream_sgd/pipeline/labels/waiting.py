@@ -29,6 +29,7 @@ class EarlyLabel(NamedTuple):
     file: str
     line: int
     text: str
+    number: int  # Among all labels.
 
     def rejected(self, reason: str) -> BadRow:
         return BadRow(self.file, self.line, reason, self.text)
@@ -54,7 +55,7 @@ class Waiting:
         self._closed: OrderedDict[str, None] = OrderedDict()
         self._columns: dict[str, Column] = {}  # Those that waiting rows may have, by key.
         self._noted: Mapping[str, Column] = {}
-        self.given_up = 0
+        self.given_up = self._labels = self._latest_matched = 0
         self.expects_labels = False  # Until then, a row of only id and target is an ordinary one.
 
     def __len__(self) -> int:
@@ -63,6 +64,11 @@ class Waiting:
     @property
     def early_labels(self) -> int:
         return len(self._early)
+
+    @property
+    def labels_ahead(self) -> int:
+        """The early labels since the latest that met its row. Older ones may never meet theirs."""
+        return min(self._labels - self._latest_matched, len(self._early))
 
     def join(self, block: Block, settings: Labels) -> Joined:
         """Match a block's labels with their rows. Call `keep_guesses` once it is predicted."""
@@ -75,31 +81,33 @@ class Waiting:
             is_label &= np.logical_or.accumulate(is_unlabelled)
             self.expects_labels = bool(is_unlabelled.any())
         events = np.flatnonzero(is_label | is_unlabelled | (is_labelled & is_declared)).tolist()
-        if block.ids is None or not (events and (settings.max_pending or is_label.any())):
+        if block.ids is None or not (events and (settings.most or is_label.any())):
             return Joined(block, is_label & False)
 
         own = replace(
             block, targets=block.targets.copy(), labels=[*block.labels], bad={**block.bad}
         )
-        joined, ids, most = Joined(own, is_label), block.ids.to_pylist(), settings.max_pending
+        joined, ids, most = Joined(own, is_label), block.ids.to_pylist(), settings.most
         places = np.flatnonzero(is_unlabelled).tolist()
         arrivals = dict(zip(places, pack(block, is_unlabelled), strict=True))
         labels_wait = block.is_labels or (is_declared and not settings.path)
         labels, found = set(np.flatnonzero(is_label).tolist()), dict[int, WaitingRow]()
         for row in events:
             name = ids[row]
+            self._labels += row in labels
             if row in arrivals:
-                if name and not self._take_early_label(joined, row, name):
+                if name and most and not self._take_early_label(joined, row, name):
                     self._wait(joined, row, name, arrivals[row], most)
             elif row in labels and name in self._rows:
                 found[row], place = self._rows.pop(name), joined.arrived_at.pop(name, None)
                 joined.late[row] = np.frombuffer(found[row].guess) if place is None else place
                 self._close(name)
+                self._latest_matched = self._labels
             elif row in labels and (labels_wait or name in self._closed):
                 self._hold_label(joined, row, name, most)
             else:
                 is_label[row] = False
-                if is_declared and name:
+                if is_declared and name and most:
                     self._close(name)
                     if early := self._early.pop(name, None):
                         joined.dropped[row] = early.rejected(_has_no_row(name))
@@ -123,7 +131,7 @@ class Waiting:
             block.bad[row] = bad
             return
         label = block.labels[int(target)] if block.labels else target
-        self._early[name] = EarlyLabel(label, bad.file, bad.line, bad.text)
+        self._early[name] = EarlyLabel(label, bad.file, bad.line, bad.text, self._labels)
         joined.uncounted += 1
         if len(self._early) > most:
             oldest, early = self._early.popitem(last=False)
@@ -141,6 +149,7 @@ class Waiting:
             block.labels.extend([target] * (target not in block.labels))
         block.targets[row] = block.labels.index(target) if isinstance(target, str) else target
         joined.uncounted -= 1
+        self._latest_matched = max(self._latest_matched, early.number)
         self._close(name)
         return True
 
@@ -188,6 +197,7 @@ class Waiting:
             sizes.extend((shapes[row.shape], len(row.numbers), len(row.guess)))
         return {
             "given_up": self.given_up,
+            "labels": [self._labels, self._latest_matched],
             "expects_labels": self.expects_labels,
             "shapes": [[column.snapshot() for column in shape] for shape in shapes],
             "sizes": np.array(sizes, np.int32).reshape(-1, 3),
@@ -201,6 +211,7 @@ class Waiting:
         shapes = [tuple(map(Column.from_snapshot, shape)) for shape in saved["shapes"]]
         self._columns = {column.key: column for shape in shapes for column in shape}
         early, closed = json.loads(saved["ids"].tobytes())
+        self._labels, self._latest_matched = saved.get("labels", (0, 0))
         self._early = OrderedDict((name, EarlyLabel(*label)) for name, label in early)
         self._closed = OrderedDict.fromkeys(closed)
         packed, at = saved["packed"].tobytes(), 0

@@ -23,13 +23,23 @@ def rewrite(path: Path, header: bytes) -> None:
             new.write(b",".join([cells[place] for place in places]) + b"\n")
 
 
-def has_more_classes(path: Path, header: bytes) -> bool:
-    """Whether a file has this header, but for more probabilities."""
+def has_more_classes(path: Path, header: bytes, length: int) -> bool:
+    """Whether it is a file of this header and length, to which `rewrite` has added classes."""
     with path.open("rb") as file:
-        names, own = next(_records(file), []), _fields(header)
-    more = [name for name in names if name not in own]
-    is_rest_same = [name for name in names if name in own] == own
-    return bool(more) and is_rest_same and all(re.match(rb'"?p_', name) for name in more)
+        records, own = _records(file), _fields(header)
+        names, length = next(records, []), length - len(header)
+        more = [place for place, name in enumerate(names) if name not in own]
+        if [name for name in names if name in own] != own or names[-1] != own[-1]:
+            return False
+        while more and length > 0 and len(cells := next(records, [])) == len(names):
+            if any(cells[place] not in (b"0", b"") for place in more):
+                return False
+            length -= sum(len(cell) + 1 for place, cell in enumerate(cells) if place not in more)
+    return (
+        bool(more)
+        and length in (0, -len(header))
+        and all(re.match(rb'"?p_', names[n]) for n in more)
+    )
 
 
 def _records(lines: Iterable[bytes]) -> Iterator[list[bytes]]:

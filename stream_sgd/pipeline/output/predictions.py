@@ -89,7 +89,7 @@ class PredictionWriter:
         can_grow = model.has_probabilities and not (
             self._is_csv and isinstance(self.output, OutputStream)
         )
-        for number in range(self._model_classes, scored.scores.shape[1] * can_grow):
+        for number in range(self._model_classes, scored.scores.shape[1] if can_grow else 0):
             label = str(model.labels[number])
             if len(self.classes) < MOST_ADDED and label_key(label) not in map(
                 label_key, self.classes

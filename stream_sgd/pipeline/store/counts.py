@@ -40,6 +40,10 @@ class Counts(Part):
     reasons: dict[str, int] = merged(_counts_added, dict)
     recent_bad: list[int] = kept(list)  # Those that count toward `max_bad_rows`.
 
+    @property
+    def label_rows(self) -> int:
+        return self.read - self.source_rows
+
     def add(self, batch: Batch) -> None:
         is_learnt = ~np.isnan(batch.targets)
         is_learnt[list(batch.bad)] = False

@@ -227,7 +227,7 @@ class Session(ExitStack):
         kind = self.pipeline.output.format or by_name
         if claim and Path(path).is_file() and Path(path).stat().st_size:
             header = PredictionWriter(kind, self.pipeline.id, claim["classes"], actual=True).header
-            if header and columns.has_more_classes(Path(path), header):
+            if header and columns.has_more_classes(Path(path), header, claim["length"]):
                 columns.rewrite(Path(path), header)
             classes = classes if self.is_new else claim["classes"]
         is_short = self.state.model.has_probabilities and len(classes) < 2

@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import chain
 from types import NoneType
 from typing import Any
 
@@ -149,25 +148,16 @@ def _to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return repeats
 
 
-_NESTED = {dict, list, _Repeats}
 _decode = json.JSONDecoder(object_pairs_hook=_to_object).decode
 
 
 def dotted_keys(record: dict[str, Any], above: str = "") -> tuple[str, ...]:
     """The names of an object's columns."""
-    if _NESTED.isdisjoint(map(type, record.values())) or above.count(".") > DEEPEST:
-        return tuple(above + key for key in record) if above else tuple(record)
-    inner = (dotted_keys(_members(value) or {}, f"{above}{key}.") for key, value in record.items())
-    return (*(above + key for key in record), *chain.from_iterable(inner))
-
-
-def _members(value: Any) -> dict[str, Any] | None:
-    """An object's members; or by their places, those of a list of measurements."""
-    if type(value) is list:
-        types = set(map(type, value))
-        is_vector = float in types and types <= {int, float, NoneType}
-        return {str(place): item for place, item in enumerate(value)} if is_vector else None
-    return value if isinstance(value, dict) else None
+    names = [above + key for key in record] if above else list(record)
+    if dict in map(type, record.values()) and above.count(".") < DEEPEST:
+        for key, value in record.items():
+            names += dotted_keys(value, f"{above}{key}.") if type(value) is dict else ()
+    return tuple(names)
 
 
 def parse_objects(objects: list[Any], layout: Layout, only_known: bool = False) -> Raw:
@@ -182,15 +172,9 @@ def parse_objects(objects: list[Any], layout: Layout, only_known: bool = False) 
             problems[row] = f"the key {quoted(record.key)} {TWICE}"
         for key, value in record.items():
             path = (*above, key)
-            if (
-                type(value) in _NESTED
-                and len(path) < DEEPEST
-                and (members := _members(value)) is not None
-            ):
-                known_as = layout.columns.get(".".join(path))
-                if type(value) is not list or not (known_as and known_as.kind):
-                    put(members, path, row)
-                    continue
+            if isinstance(value, dict) and len(path) < DEEPEST:
+                put(value, path, row)
+                continue
             if path not in places:
                 if (dotted := ".".join(path)) != dotted.encode(errors="replace").decode():
                     problems[row] = "a key is not valid Unicode"

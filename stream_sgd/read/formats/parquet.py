@@ -18,7 +18,6 @@ from stream_sgd.data import arrow, numbers
 from stream_sgd.data.feature_settings import Kind
 from stream_sgd.data.values import name_key, to_category, to_items
 from stream_sgd.errors import UsageError, quoted
-from stream_sgd.read.layout.convert import is_utf8
 from stream_sgd.read.layout.infer import HEAD_ROWS, Inference
 from stream_sgd.read.layout.layout import Layout, Raw
 from stream_sgd.read.sources.paths import root_of
@@ -183,6 +182,4 @@ def _as_text(cells: arrow.Array, is_feature: bool) -> arrow.Array:
     try:
         return cells.cast(pa.string())
     except pa.ArrowInvalid:  # Bytes that are not all text.
-        return arrow.map_to_strings(
-            cells, lambda value: value.decode() if is_utf8(value) else value.hex()
-        )
+        return arrow.map_to_strings(cells, to_category)

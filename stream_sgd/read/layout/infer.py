@@ -173,6 +173,8 @@ class Inference:
 
         def absent(key: str, name: str) -> UsageError:
             hint = suggestion(name, names)
+            if len(names) == 1 and name_key(name) in name_key(names[0]).split():
+                hint = "For aligned columns, set source.delimiter to spaces."
             return UsageError(f"{key}: {self.file} has no column {quoted(name)}. {hint}")
 
         for role in () if roles.predicting else SPECIAL_ROLES:

@@ -50,10 +50,6 @@ class Layout:
     def by_key(self) -> dict[str, Column]:
         return {column.key: column for column in self.columns.values()}
 
-    @property
-    def last_column(self) -> Column | None:
-        return self.columns.get(self.names[-1]) if self.names else None
-
     @cached_property
     def groups(self) -> dict[str, Group]:
         alike: dict[Column, list[str]] = {}

@@ -35,14 +35,9 @@ class FileSource(Source):
         name, inode, follow = str(file.path.absolute()), file.stat().st_ino, self.settings.follow
         matches, longer = self.ledger.recognise(file)
         known = self._same_file(file, matches, earlier)
-        for other in [] if known and identity.is_untouched(file, known) else longer:
-            is_sure, is_named = identity.shares_much(file, other), _is_named(file, other)
-            is_rotated = paths.is_rotated(file.path) and not known
-            is_copy = is_sure or (is_rotated and identity.is_unclaimed(file, other, earlier))
-            if is_copy and identity.is_in_feed(file, other) and (follow or not is_named):
-                return None  # It was taken while rows were still being written.
-            if is_sure and not known and not is_named:
-                log.warning(f"{file.name} starts as {other.name} does. Learning it as new rows.")
+        is_surely_known = known and identity.is_untouched(file, known)
+        if not is_surely_known and self._is_partial_copy(file, longer, earlier, bool(known)):
+            return None
         if not known:
             if self.ledger.has_name(name) and not (follow or self.as_new):
                 raise UsageError(
@@ -57,16 +52,45 @@ class FileSource(Source):
         is_live = paths.live_name(file.path) == file.path
         return replace(known, name=name, inode=inode if is_live else known.inode)
 
+    def _is_partial_copy(
+        self, file: File, longer: list[Position], earlier: Earlier | None, is_known: bool
+    ) -> bool:
+        """Whether it was copied from a feed's file while rows were still being written."""
+        for other in longer:
+            is_sure, is_named = identity.shares_much(file, other), _is_named(file, other)
+            is_likely = (
+                paths.is_rotated(file.path)
+                and not is_known
+                and identity.could_be_rotation(file, other)
+            )
+            is_copy = is_sure or (is_likely and identity.is_unclaimed(file, other, earlier))
+            if (
+                is_copy
+                and identity.is_in_feed(file, other)
+                and (self.settings.follow or not is_named)
+            ):
+                self._say_once(file, logging.INFO, f"was learnt, as the start of {other.name}.")
+                return True
+            if is_sure and not (is_known or is_named):
+                self._say_once(
+                    file, logging.WARNING, f"starts as {other.name} does. Learning it as new rows."
+                )
+        return False
+
+    def _say_once(self, file: File, level: int, notice: str) -> None:
+        if file.name not in self._announced:
+            self._announced.add(file.name)
+            log.log(level, f"{file.name} {notice}")
+
     def _same_file(
         self, file: File, matches: list[Position], earlier: Earlier | None
     ) -> Position | None:
         """Of the positions whose bytes it has, the one that is beyond doubt its own."""
-        latest = self.ledger.latest_of_feed(str(file.path.absolute()))
 
         def is_own(position: Position) -> bool:
             if identity.is_untouched(file, position) or identity.shares_much(file, position):
                 return True
-            is_live = bool(self.settings.follow and latest and latest.number == position.number)
+            is_live = self.settings.follow and self.ledger.is_newest_of_feed(position)
             is_named = _is_named(file, position) and not self.settings.follow
             is_likely = is_named or identity.has_become(file, position, is_live)
             return is_likely and identity.is_unclaimed(file, position, earlier)
@@ -74,10 +98,9 @@ class FileSource(Source):
         modified = file.stat().st_mtime  # Renaming and compressing keep it.
         ranked = sorted(matches, key=lambda p: (-p.offset, p.modified != modified))
         known = next(filter(is_own, ranked), None)
-        if known and not _is_named(file, known) and file.name not in self._announced:
-            self._announced.add(file.name)
+        if known and not _is_named(file, known):
             level = logging.INFO if identity.is_in_feed(file, known) else logging.WARNING
-            log.log(level, f"{file.name} was learnt to line {known.line:,}, as {known.name}.")
+            self._say_once(file, level, f"was learnt to line {known.line:,}, as {known.name}.")
         return known
 
     def start_in_turn(self, file: File) -> Position | None:
@@ -98,6 +121,9 @@ class FileSource(Source):
         if start.offset and is_latest and self.layout:
             framer.resume(start, self.layout)
             return framer
+        if start.header_at:
+            framer.resume(start)
+            return framer
         file.seek(0)
         framer.fill_head()
         if not framer.open(final):
@@ -108,7 +134,7 @@ class FileSource(Source):
 
     def noted(self, piece: Piece) -> Piece:
         self.ledger.advance(piece.cursor)
-        self.layout, self.same_settings = piece.input.layout, True
+        self.input, self.same_settings = piece.input, True
         return piece
 
     def extends_last_row(self) -> bool:

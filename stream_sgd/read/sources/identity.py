@@ -4,11 +4,12 @@ Small batches often begin alike by chance. So unless what they share is too long
 must be another sign: the same inode, or the name that a rotation or a compression would give it.
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from stream_sgd.read.sources import paths
-from stream_sgd.read.sources.positions import MANY_BYTES, MANY_ROWS, Position
+from stream_sgd.read.sources.positions import MANY_BYTES, MANY_ROWS, Position, are_many
 from stream_sgd.read.sources.streams import File
 
 
@@ -25,7 +26,7 @@ def shares_much(file: File, position: Position) -> bool:
         return position.line >= MANY_ROWS
     start = position.first_row[0]
     rows = file.read_at(start, min(position.offset - start, MANY_BYTES))
-    return len(rows) == MANY_BYTES or len(set(rows.splitlines())) >= MANY_ROWS
+    return len(rows) == MANY_BYTES or are_many(rows)
 
 
 def is_untouched(file: File, position: Position) -> bool:
@@ -52,5 +53,20 @@ def has_become(file: File, position: Position, is_live: bool) -> bool:
     if not is_in_feed(file, position):  # As feed.csv becomes feed-old.csv.
         return is_same_inode and was.parent == now.parent and now.name.startswith(was.stem)
     if paths.live_name(now) != now:
-        return was == now or stat.st_mtime >= position.modified - paths.COARSEST_TICK
-    return paths.unpacked(was) == now != was or (is_live and (is_same_inode or not position.inode))
+        return was == now or (
+            could_be_rotation(file, position)
+            and stat.st_mtime >= position.modified - paths.COARSEST_TICK
+        )
+    was_decompressed = was != now and paths.unpacked(was) == now
+    return was_decompressed or (is_live and (is_same_inode or not position.inode))
+
+
+def could_be_rotation(file: File, position: Position) -> bool:
+    """Of a file in the same feed. A dated name never changes, nor one whose file is still there."""
+    was = Path(position.name)
+    if not paths.is_rotated(was) or paths.unpacked(was).name == paths.unpacked(file.path).name:
+        return True
+    with suppress(FileNotFoundError):
+        if ((stat := was.stat()).st_ino, stat.st_mtime) == (position.inode, position.modified):
+            return False
+    return not paths.is_dated(was)

@@ -52,6 +52,11 @@ def is_rotated(path: Path) -> bool:
     return _ROTATED.fullmatch(unpacked(path).name) is not None
 
 
+def is_dated(path: Path) -> bool:
+    rotated = _ROTATED.fullmatch(unpacked(path).name)
+    return bool(rotated and rotated["date"])
+
+
 def natural_order(path: Path) -> tuple[Any, ...]:
     """part-9 before part-10; feed.csv.2.gz, then feed.csv.1, then feed.csv."""
     pieces = re.split(r"(\d+)", str(live_name(path)))

@@ -22,6 +22,7 @@ HEAD_BYTES = 16 << 20
 TAIL_BYTES = 4_096
 PREFIX_RATIO = 4
 MANY_ROWS, MANY_BYTES = 10, 1 << 16  # Files do not share so many different ones by chance.
+MANY_REPEATED = 200  # Nor so many in the same order, however few are different.
 INDEXED_PREFIX = 3
 
 _TUPLES = "prefixes", "first_row"
@@ -31,6 +32,11 @@ ReadAt = Callable[[int, int], bytes]
 
 def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
+
+
+def are_many(rows: bytes) -> bool:
+    lines = rows.splitlines()
+    return len(set(lines)) >= (MANY_ROWS if len(lines) < MANY_REPEATED else 2)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Position:
     modified: float = 0.0
     first_row: tuple[int, int] = (HEAD_BYTES, 1)  # Its offset and length, which set the prefixes.
     inode: int = 0
+    is_varied: bool = True  # Set on saving: its rows may be too many for chance.
     header_at: int = 0  # The offset of the latest header that differs from the one before it.
 
     @cached_property
@@ -57,6 +64,8 @@ class Position:
     def cursor(self) -> Cursor:
         entry = {name: getattr(self, name) for name in self.__dataclass_fields__}
         lists = {name: list(entry[name]) for name in _TUPLES}
+        if isinstance(self.tail, bytes) and self.prefixes:
+            entry["is_varied"] = self.offset > TAIL_BYTES or are_many(self.tail)
         return {f"file {self.number}": entry | lists | {"tail": self.tail_digest}}
 
     @property
@@ -96,6 +105,7 @@ class Ledger:
         self.positions: dict[int, Position] = {}
         self.next_number = 0
         self._latest_of_feed: dict[str, Position] = {}
+        self._newest_of_feed: defaultdict[str, int] = defaultdict(int)
         # Numbers by what a file that has their content would show, and the lengths in those keys.
         self._index: defaultdict[Hashable, set[int]] = defaultdict(set)
         self._lengths: set[int] = set()
@@ -112,13 +122,18 @@ class Ledger:
         position = self._latest_of_feed.get(feed_of(name))
         return position if position and self.positions[position.number] is position else None
 
+    def is_newest_of_feed(self, position: Position) -> bool:
+        """A rotated file may have been read later, but it was begun earlier."""
+        return self._newest_of_feed[feed_of(position.name)] == position.number
+
     def advance(self, cursor: Cursor) -> None:
         for entry in (cursor[key] for key in cursor if key.startswith("file ")):
             self.positions.pop(entry["number"], None)
             tuples: dict[str, Any] = {name: tuple(entry[name]) for name in _TUPLES}
             self.positions[entry["number"]] = position = Position(**entry | tuples)
             self.next_number = max(self.next_number, position.number + 1)
-            self._latest_of_feed[feed_of(position.name)] = position
+            self._latest_of_feed[feed := feed_of(position.name)] = position
+            self._newest_of_feed[feed] = max(self._newest_of_feed[feed], position.number)
             for key in self._keys_of(position):
                 self._index[key].add(position.number)
 
@@ -155,15 +170,19 @@ class Ledger:
 
     def _keys_of(self, position: Position) -> Iterator[Hashable]:
         yield from (canonical(position.name), ("inode", position.inode))
-        is_long = position.line >= MANY_ROWS or position.offset >= MANY_BYTES
+        is_long = (
+            position.line >= MANY_ROWS and position.is_varied
+        ) or position.offset >= MANY_BYTES
         if not position.prefixes:  # Parquet, or one row with no line end.
             yield feed_of(position.name)
-            yield from [("size", position.offset)] * is_long
+            if is_long:
+                yield "size", position.offset
             return
-        last = min(len(position.prefixes) - 1, INDEXED_PREFIX) * is_long
+        last = min(len(position.prefixes) - 1, INDEXED_PREFIX) if is_long else 0
         self._lengths |= {position.prefix_length(0), position.prefix_length(last)}
         yield position.prefix_length(0), position.prefixes[0], feed_of(position.name)
-        yield from [(position.prefix_length(last), position.prefixes[last])] * is_long
+        if is_long:
+            yield position.prefix_length(last), position.prefixes[last]
 
 
 def _furthest_first(position: Position) -> tuple[int, int]:

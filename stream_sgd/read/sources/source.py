@@ -31,6 +31,14 @@ class Input:
 
     inference: Inference
     layout: Layout
+    # Set when the last piece that a reader has taken of it has had its say on `layout`.
+    is_parsed: threading.Event | None = None
+
+    def latest_layout(self) -> Layout:
+        """For the next head, whose kinds must not depend on how far the parser has got."""
+        if self.is_parsed:
+            self.is_parsed.wait()
+        return self.layout
 
 
 @dataclass(frozen=True)
@@ -53,11 +61,13 @@ class Source(ABC):
     settings: SourceSettings
     roles: Roles
     start: Cursor = field(default_factory=dict)
-    layout: Layout | None = None  # That of the latest input.
+    layout: Layout | None = None  # That of the latest input, once `inference` has been called.
     same_settings: bool = True  # Whether `layout` was inferred under these `settings`.
     as_new: bool = False
     is_ours: Callable[[Path], bool] = lambda _: False
     stop: threading.Event = field(default_factory=threading.Event)
+
+    input: Input | None = None  # The latest, if `layout` may be behind it.
 
     # Its progress, which other threads read.
     gaps: int = 0  # Followed files that were lost.
@@ -80,4 +90,6 @@ class Source(ABC):
         return not self.stop.is_set()
 
     def inference(self, name: str) -> Inference:
+        if self.input:
+            self.layout, self.input = self.input.latest_layout(), None
         return Inference(name, self.settings, self.roles, self.layout)

@@ -21,7 +21,6 @@ from stream_sgd.jit.simd import (
     load,
     log,
     maximum,
-    multiply_add,
     sqrt,
     store,
     total,
@@ -100,7 +99,7 @@ def auto_step(
         push = slope * damping * -weight
         for entry in range(entries):
             at, direction = (slot_of(row, entry), vector, 0), load(row, (DIRECTIONS, entry * WIDTH))
-            store(weights, at, multiply_add(direction, push, load(weights, at)))
+            store(weights, at, load(weights, at) + direction * push)
         if is_penalised:
             penalise(weights, stats, s, row, last, vector, damping)
     if s.sums_objective:
@@ -171,8 +170,7 @@ def set_directions(row: Floats, start: int, stop: int, rates: Rates) -> Lanes:
     (fading, fixed, shaped), reach = rates, lanes(0.0)
     for entry in between(start, stop):
         z = row[Z, entry]
-        direction = multiply_add(fading, row[FADING, entry], fixed * z)
-        direction = multiply_add(shaped, row[SHAPED, entry], direction)
+        direction = fading * row[FADING, entry] + fixed * z + shaped * row[SHAPED, entry]
         store(row, (DIRECTIONS, entry * WIDTH), direction)
         reach += direction * z
     return reach

@@ -6,7 +6,7 @@ rank in that order. It is sampled, and inverted ever more seldom, so a row pays 
 
 from stream_sgd.jit.compile import inlined
 from stream_sgd.jit.intrinsics import unsigned
-from stream_sgd.jit.simd import WIDTH, lanes, load, multiply_add, store
+from stream_sgd.jit.simd import WIDTH, lanes, load, store
 from stream_sgd.jit.types import Floats
 from stream_sgd.model.kernel.arrays import (
     BY_RANK,
@@ -50,8 +50,8 @@ def multiply(matrix: Floats, row: Floats, size: int) -> None:
         a, b = row[BY_RANK, unsigned(i)], row[BY_RANK, unsigned(i + 1)]
         c, d = row[BY_RANK, unsigned(i + 2)], row[BY_RANK, unsigned(i + 3)]
         for k in range(0, size, WIDTH):
-            ab = multiply_add(load(matrix, (i, k)), a, load(matrix, (i + 1, k)) * b)
-            cd = multiply_add(load(matrix, (i + 2, k)), c, load(matrix, (i + 3, k)) * d)
+            ab = load(matrix, (i, k)) * a + load(matrix, (i + 1, k)) * b
+            cd = load(matrix, (i + 2, k)) * c + load(matrix, (i + 3, k)) * d
             store(row, (WHITENED, k), (ab + cd) + (load(row, (WHITENED, k)) if i else lanes(0.0)))
 
 

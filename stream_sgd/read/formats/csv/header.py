@@ -48,6 +48,15 @@ class FirstRecords:
     def rows_naming(self, keys: set[str]) -> list[int]:
         return [n for n, row in enumerate(self.keys) if not keys.isdisjoint(row)]
 
+    def line_naming(self, keys: set[str]) -> float:
+        return min((self.table[n, LINE] for n in self.rows_naming(keys)), default=np.inf)
+
+    def has_table_under(self, keys: set[str]) -> bool:
+        """Whether the first row that names one of them has rows of numbers right below it."""
+        rows = self.rows[min(self.rows_naming(keys), default=TOP_ROWS) :][:3]
+        is_even = len(rows) == 3 and len(rows[0]) == len(rows[1]) == len(rows[2]) > 1
+        return is_even and all(any(map(_is_number, row)) for row in rows[1:])
+
     def first_full_row(self, among: list[int]) -> int:
         """The first of these rows that is not a title. A title fills only a few cells."""
         filled = {n: sum(map(bool, self.rows[n])) for n in among}
@@ -137,6 +146,11 @@ def _choose_delimiter(
         tops = tops if by_spaces.agreement > NEARLY and fits(by_spaces) else tops[:-1]
     tops = [top for top in tops if fits(top)] or tops
     best = next(top for top in tops if top.agreement >= NEARLY * max(t.agreement for t in tops))
+    # A table with another separator above this one must not be passed over as its title.
+    best = min(
+        [best, *(top for top in tops if top.has_table_under(wanted))],
+        key=lambda top: top.line_naming(wanted),
+    )
     if best.framing.delimiter == "\t" and source.quoting is None and best.faults > skip:
         literal = FirstRecords(head, Framing("\t", quoting=False), final, skip)
         if literal.agreement >= best.agreement:  # Tab-separated files often quote nothing.

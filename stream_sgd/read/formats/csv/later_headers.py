@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stream_sgd.data import arrow
+from stream_sgd.data.provisional import is_value
 from stream_sgd.data.values import is_plain, name_key
 from stream_sgd.jit.compile import compiled, inlined
 from stream_sgd.jit.intrinsics import CHUNK, bytes_between, lowest_bit, unsigned
@@ -21,37 +22,63 @@ from stream_sgd.read.layout.layout import Layout
 HASHES = 1 << 16
 
 _LF, _CR, _HASH, _DELETE = b"\n\r#\x7f"
+_ZERO, _NINE = b"09"
+_ANY_WORD = ord("~")  # A header may start with it only if it may start with any word.
 _LOWER_CASE = 0x20
 _LINE = re.compile(rb"[^\r\n]*")
 
 
 def find(data: bytes, stop: int, layout: Layout, start: int = 0) -> int | None:
     """The offset of the first such line from `start` to `stop`, which are starts of lines."""
-    keys, first_bytes, hashes = _signs_of(layout.names)
+    first = layout.columns.get(layout.names[0])
+    keys, first_bytes, hashes = _signs_of(layout.names, bool(first and first.kind == "numeric"))
     text, delimiter = arrow.as_bytes(data)[:stop], ord(layout.framing.delimiter)
     while len(keys) > 1 and (at := _next_suspect(text, start, delimiter, first_bytes, hashes)) >= 0:
         line = _LINE.match(data, at)
         assert line
         cells = cells_of(line[0].decode(errors="replace").lstrip("\ufeff# "), layout.framing)
-        named = keys.intersection(map(name_key, cells))
-        # Among words alone, a row such as "y,a" could have the values y and a.
-        is_sure = len("".join(named)) > 2 or re.search(rb"[0-9]", data)
         is_other = b"".join(line[0].removeprefix(BOM).split()) != b"".join(
             layout.header.encode().split()
         )
-        if 2 * len(named) > len(keys) and is_sure and is_other:
+        if is_other and _is_header(cells, keys, layout):
             return at
         start = line.end() + 1
     return None
 
 
+def _is_header(cells: list[str], keys: set[str], layout: Layout) -> bool:
+    """It has the target's name, and most of the others; and so cannot be a row."""
+    own = set(map(name_key, cells))
+    needed = {c.key for c in layout.columns.values() if c.role == "target"} & keys or keys
+    has_number = any(is_plain(cell) and cell not in layout.names for cell in cells)
+    # Among words alone, a row such as "y,a" could have the values y and a.
+    could_be_row = len("".join(own)) <= 2 and all(
+        c.kind == "categorical" for c in layout.columns.values()
+    )
+    is_known = 2 * len(own & keys) > len(keys) or _moves_the_target(cells, layout)
+    return needed <= own and is_known and not (has_number or could_be_row)
+
+
+def _moves_the_target(cells: list[str], layout: Layout) -> bool:
+    """Whether its name stands in another column, in a line that has words where numbers belong."""
+    pairs = [
+        (layout.columns.get(name), cell) for name, cell in zip(layout.names, cells, strict=False)
+    ]
+    targets = [(column, cell) for column, cell in pairs if column and column.role == "target"]
+    has_word = any(column and column.kind == "numeric" and is_value(cell) for column, cell in pairs)
+    return has_word and any(
+        name_key(cell) != column.key and is_value(cell) for column, cell in targets
+    )
+
+
 @lru_cache(maxsize=4)
-def _signs_of(names: tuple[str, ...]) -> tuple[set[str], Flags, Flags]:
+def _signs_of(names: tuple[str, ...], starts_with_number: bool) -> tuple[set[str], Flags, Flags]:
     """The names that are words; and tables of how a header may start, and of their hashes."""
     words = [name for name in names if name and not is_plain(name)]
     first_bytes, hashes = np.zeros(256, np.bool_), np.zeros(HASHES, np.bool_)
     first_bytes[: _HASH + 1] = first_bytes[_DELETE:] = True
     first_bytes[[_LF, _CR]] = False
+    first_bytes[ord("A") :] |= starts_with_number
     for word in words:
         spelt = arrow.as_bytes(word.encode(errors="replace"))
         first_bytes[[spelt[0], spelt[0] ^ _LOWER_CASE * word[0].isalpha()]] = True
@@ -80,18 +107,22 @@ def _hash_of_name(name: Bytes) -> int:
 
 @inlined
 def _is_suspect(text: Bytes, at: int, delimiter: int, first_bytes: Flags, hashes: Flags) -> bool:
-    """Whether a line starts with a name, and has another."""
+    """Whether a line has a name, and no number that is not one."""
     if at >= len(text) or not first_bytes[text[unsigned(at)]]:
         return False
     while at < len(text) - 1 and text[unsigned(at)] <= _HASH and text[unsigned(at)] != _LF:
         at += 1
-    key, at = _hash_of_field(text, at, delimiter)
-    is_name = hashes[key]
-    while is_name and at < len(text) and text[at] == delimiter:
-        key, at = _hash_of_field(text, at + 1, delimiter)
-        if hashes[key]:
-            return True
-    return False
+    key, end = _hash_of_field(text, at, delimiter)
+    has_name = hashes[key]
+    if not (has_name or first_bytes[_ANY_WORD]) or (not has_name and text[at] <= _NINE):
+        return False
+    while end + 1 < len(text) and text[end] == delimiter:
+        first = text[end + 1]
+        key, end = _hash_of_field(text, end + 1, delimiter)
+        if _ZERO <= first <= _NINE and not hashes[key]:
+            return False
+        has_name |= hashes[key]
+    return bool(has_name)
 
 
 @compiled
