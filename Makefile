@@ -29,14 +29,14 @@ bench: .venv/.has-bench
 # STREAMS is a folder of CSV files with a column `target`, to use beside those that packages ship.
 STREAMS ?= $(wildcard $(STREAM_SGD_TEST_DATA:%=%/streams))
 quality: .venv/.has-bench
-	$(BIN)/python -m benchmarks.steady $(STREAMS)
-	$(BIN)/python -m benchmarks.quality $(STREAMS)
+	$(BIN)/python -m benchmarks.losses.steady $(STREAMS)
+	$(BIN)/python -m benchmarks.losses.live $(STREAMS)
 
 scenarios: .venv/.has-bench
-	$(BIN)/python -m benchmarks.scenarios $(STREAMS)
+	$(BIN)/python -m benchmarks.losses.scenarios $(STREAMS)
 
 tune: .venv/.has-bench
-	$(BIN)/python -m benchmarks.tune $(STREAMS)
+	$(BIN)/python -m benchmarks.losses.tune $(STREAMS)
 
 soak: .venv/.has-main
 	$(BIN)/python -m benchmarks.soak

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.harness import DATA, PYTHON, STREAM_SGD, Command, print_table, race, run_once
-from benchmarks.streams import loss_of
+from benchmarks.losses.streams import loss_of
 from benchmarks.tables import Table
 
 ROOT = Path(__file__).parents[1]

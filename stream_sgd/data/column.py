@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_sgd.data import arrow, dates, numbers
+from stream_sgd.data import arrow
+from stream_sgd.data.cells import dates, numbers
+from stream_sgd.data.cells.numbers import Style
+from stream_sgd.data.cells.trimming import trimmed
 from stream_sgd.data.feature_settings import Kind
-from stream_sgd.data.numbers import Style
-from stream_sgd.data.trimming import trimmed
 from stream_sgd.data.values import is_plain, name_key, to_category, to_number, twin_key
 
 Role: TypeAlias = Literal["feature", "target", "id", "weight"]

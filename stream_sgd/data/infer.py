@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from stream_sgd.data import dates, numbers
+from stream_sgd.data.cells import dates, numbers
+from stream_sgd.data.cells.numbers import Style
 from stream_sgd.data.column import Column, Spelling
 from stream_sgd.data.feature_settings import Kind
-from stream_sgd.data.numbers import Style
 from stream_sgd.data.values import LISTS, MISSING_WORDS, Category, Text, is_iso_date
 from stream_sgd.errors import UsageError, quoted
 

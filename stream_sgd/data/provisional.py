@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stream_sgd.data import numbers
+from stream_sgd.data.cells import numbers
+from stream_sgd.data.cells.numbers import Style
 from stream_sgd.data.column import Column
 from stream_sgd.data.infer import Evidence
-from stream_sgd.data.numbers import Style
 from stream_sgd.data.values import MISSING_NUMBERS, is_plain
 from stream_sgd.errors import quoted
 

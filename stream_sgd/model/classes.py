@@ -97,7 +97,7 @@ class Classes:
         new = self.new_in(batch)
         coming = {label_key(label): len(self) + n for n, (_, label) in enumerate(new)}
         numbers = [coming.get(label_key(label), self.number(label)) for label in batch.labels]
-        places = np.nan_to_num(batch.targets, nan=-1).astype(np.intp)
+        places = np.fmax(batch.targets, -1).astype(np.intp)
         targets = np.array([*numbers, None], np.float64)[places]
         for row, _ in new:  # Rows of weight 0 may have had the label before it was a class.
             targets[:row][targets[:row] == targets[row]] = np.nan

@@ -10,8 +10,8 @@ import numpy as np
 
 from stream_sgd.data import arrow, column_groups
 from stream_sgd.data.batch import Batch
+from stream_sgd.data.cells.numbers import Style
 from stream_sgd.data.column import Column
-from stream_sgd.data.numbers import Style
 from stream_sgd.data.values import MOST_COLUMNS, name_key
 from stream_sgd.errors import LimitError, quoted
 from stream_sgd.read.block import Block

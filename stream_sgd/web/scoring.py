@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
+from stream_sgd.data.cells.numbers import Style
 from stream_sgd.data.column import Column
-from stream_sgd.data.numbers import Style
 from stream_sgd.data.values import MISSING_WORDS, name_key
 from stream_sgd.errors import suggestion
 from stream_sgd.model.base import Model

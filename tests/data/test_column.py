@@ -1,11 +1,14 @@
 """A column is read in one way, whether it comes in a file, a frame or a dict."""
 
 import io
+import random
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from stream_sgd.data import arrow
+from stream_sgd.data.column import Column
 from tests.support import linear_stream
 
 
@@ -33,3 +36,23 @@ def test_a_model_reads_frames_and_dicts_as_it_read_its_file(project):
         assert list(map(model.predict_one, frame.to_dict("records"))) == expected.tolist()
     with pytest.raises(ValueError, match=r'"day": "31/02/2025" is not a date'):
         model.predict_many(frame.assign(day="31/02/2025"))
+
+
+@pytest.mark.parametrize("decimal", ".,")
+def test_any_short_cell_is_parsed_as_python_parses_it(decimal):
+    rng = random.Random(0)
+    alphabet = "0123456789" * 4 + "....,,-+e /:é"
+    cells = ["".join(rng.choices(alphabet, k=rng.randrange(11))) for _ in range(30_000)]
+    column = Column("x", kind="numeric", decimal=decimal)
+
+    def expected(cell):
+        try:
+            return repr(column.parse_value(cell if decimal == "." or "." not in cell else "?!"))
+        except ValueError:
+            return "bad"
+
+    # One cell that pyarrow refuses sends its whole block the slow way, so also try without those.
+    for some in cells, [cell for cell in cells if expected(cell) != "bad"]:
+        values, faults = column.parse(arrow.from_strings(some))
+        found = ["bad" if n in faults else repr(v) for n, v in enumerate(values.to_pylist())]
+        assert found == list(map(expected, some))

@@ -200,7 +200,7 @@ def test_threads_can_share_a_model():
 def test_too_many_weights_are_refused_before_they_are_made(project):
     lines = ["c,y\n", *(f"v{n // 2},k{n % 900}\n" for n in range(200_000))]
     with pytest.raises(ValueError, match=r"Lower features\.max_categories"):
-        project.learnt(lines, "classification")
+        project.learnt(lines, "classification", output={})
 
 
 def test_too_many_classes_suggests_regression():

@@ -299,3 +299,16 @@ def test_a_hangup_is_a_clean_stop(project):
     wait_until(lambda: written.exists() and written.read_text().count("\n") == 101)
     process.send_signal(signal.SIGHUP)
     assert (process.wait(), run.model.rows_learned) == (0, 100)
+
+
+def test_predictions_that_are_renamed_under_a_run_go_on_in_a_new_file(project):
+    run = project.pipeline([HEADER, *ROWS[:50]], checkpoint={"every_rows": 100})
+    with run.following() as read:
+        read(50)
+        moved = (run.run_dir / "predictions.csv").rename(run.run_dir / "old.csv")
+        append(run.data, ROWS[50:150])
+        read(150)
+    append(run.data, ROWS[150:160])
+    run.run()
+    assert len(moved.read_text().splitlines()) == 101
+    assert run.predictions.row.tolist() == list(range(101, 161))

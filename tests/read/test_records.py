@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_sgd import StreamSGDError, read_rows
-from stream_sgd.data import arrow, numbers
+from stream_sgd.data import arrow
+from stream_sgd.data.cells import numbers
 from stream_sgd.data.column import Column
 from stream_sgd.data.values import to_number
 from stream_sgd.read.formats import csv as csv_format

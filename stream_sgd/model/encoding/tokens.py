@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_sgd.data import arrow
+from stream_sgd.data.cells.dates import to_moment
 from stream_sgd.data.column import Column
-from stream_sgd.data.dates import to_moment
 from stream_sgd.data.feature_settings import Kind
 from stream_sgd.data.values import is_missing, narrow, to_category, to_items
 from stream_sgd.jit.compile import compiled

@@ -125,16 +125,17 @@ class DictStepper:
         encoder, plan = self._encoder, self._plan(x)
         new, before = self._new_columns(x, plan), encoder.columns
         if changed:
-            keys = {name_key(name) for name in changed if not encoder.features.kind_of(name)}
-            forget_columns(encoder, keys & before.by_key.keys(), encoder.features)
+            stale = {name_key(name) for name in changed if not encoder.features.kind_of(name)}
+            forget_columns(encoder, stale & before.by_key.keys(), encoder.features)
             new = self._new_columns(x, self._plan(x))
-        for key, known in zip(
-            [*plan.numeric, *plan.tokenized], [*before.numeric, *before.tokenized], strict=True
-        ):
-            if encoder.tallies and (tally := encoder.tallies.get(known.key)):
-                new.append(reviewed(known, tally, [x.get(key)]))
-        if keys := encoder.with_other_kinds({column.name: column for column, _ in new}):
-            forget_columns(encoder, keys, encoder.features)
+        keys, columns = [*plan.numeric, *plan.tokenized], [*before.numeric, *before.tokenized]
+        for key, known in zip(keys, columns, strict=True) if encoder.tallies else ():
+            if (value := x.get(key)) is not None and (tally := encoder.tallies.get(known.key)):
+                new.append(reviewed(known, tally, [value]))
+        if not (new or changed):
+            return False
+        if stale := encoder.with_other_kinds({column.name: column for column, _ in new}):
+            forget_columns(encoder, stale, encoder.features)
         encoder.add_columns(column for column, _ in new)
         encoder.note_tallies({column.key: tally for column, tally in new})
         return bool(changed) or encoder.columns is not before

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from stream_sgd.data import numbers
+from stream_sgd.data.cells import numbers
 from stream_sgd.data.column import Column
 from stream_sgd.data.feature_settings import FeatureSettings
 from stream_sgd.data.infer import Evidence, kind_of_value

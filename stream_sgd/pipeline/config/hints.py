@@ -5,7 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from stream_sgd.data import column_groups, dates
+from stream_sgd.data import column_groups
+from stream_sgd.data.cells import dates
 from stream_sgd.data.values import Task, is_missing, label_key, to_category
 from stream_sgd.read.block import Block
 

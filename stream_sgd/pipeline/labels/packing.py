@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from stream_sgd.data import arrow, column_groups
+from stream_sgd.data.cells.dates import MOMENTS
 from stream_sgd.data.column import Column
-from stream_sgd.data.dates import MOMENTS
 from stream_sgd.data.values import name_key
 from stream_sgd.jit.types import Flags
 from stream_sgd.read.block import Block

@@ -64,6 +64,7 @@ class OutputFile:
 
     def change_header(self, header: bytes) -> None:
         """If the run crashes before its next checkpoint, the resume changes it back."""
+        self._follow_move()
         columns.rewrite(self.path, header)
         self.close()
         self._header, self._length = header, self.path.stat().st_size
@@ -75,11 +76,20 @@ class OutputFile:
         if self._descriptor >= 0:
             with writing(self.path):
                 os.fsync(self._descriptor)
+            self._follow_move()
         return {"length": self._length, "last": digest(self._last)}
 
     def close(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
+
+    def _follow_move(self) -> None:
+        """If the file has been renamed, as logrotate does, go on in a new one."""
+        stat = self.path.stat() if self.path.exists() else None
+        if not (stat and (stat.st_size or os.path.samestat(stat, os.fstat(self._descriptor)))):
+            self.close()
+            self._length, self._last = 0, b""
+            self.open()
 
     def _holds(self, claim: Claim, size: int, start: bytes) -> bool:
         """Whether the file starts with its header, and has the claimed bytes."""

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from stream_sgd.data import arrow, numbers
+from stream_sgd.data import arrow
+from stream_sgd.data.cells import numbers
 from stream_sgd.data.values import MOST_COLUMNS, name_key, to_category
 from stream_sgd.errors import UsageError, quoted, suggestion
 from stream_sgd.read.formats import scanner

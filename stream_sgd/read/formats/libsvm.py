@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from stream_sgd.data import arrow, numbers
+from stream_sgd.data import arrow
+from stream_sgd.data.cells import numbers
 from stream_sgd.errors import SettingError
 from stream_sgd.jit.byte_scan import copy_span, next_of
 from stream_sgd.jit.compile import compiled, inlined

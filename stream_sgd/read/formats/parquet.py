@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from stream_sgd.data import arrow, numbers
+from stream_sgd.data import arrow
+from stream_sgd.data.cells import numbers
 from stream_sgd.data.feature_settings import Kind
 from stream_sgd.data.values import name_key, to_category, to_items
 from stream_sgd.errors import UsageError, quoted

@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from stream_sgd.data import arrow, numbers
+from stream_sgd.data import arrow
+from stream_sgd.data.cells import numbers
+from stream_sgd.data.cells.numbers import Style
 from stream_sgd.data.column import Column, Role
 from stream_sgd.data.feature_settings import Kind, matches
 from stream_sgd.data.infer import Evidence
-from stream_sgd.data.numbers import Style
 from stream_sgd.data.provisional import FIRST_REVIEW, MOST_PROVISIONAL, SETTLED, is_value
 from stream_sgd.data.values import (
     LONGEST_NAME,

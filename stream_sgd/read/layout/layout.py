@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_sgd.data import arrow, column_groups
+from stream_sgd.data.cells.numbers import Style
 from stream_sgd.data.column import Column
 from stream_sgd.data.feature_settings import KINDS, Kind
-from stream_sgd.data.numbers import Style
 from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Integers
 from stream_sgd.read.formats.scanner import Framing

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_sgd.data import arrow, column_groups
+from stream_sgd.data.cells.trimming import trimmed
 from stream_sgd.data.feature_settings import FeatureSettings
-from stream_sgd.data.trimming import trimmed
 from stream_sgd.errors import UsageError
 from stream_sgd.jit.types import Flags, Floats
 from stream_sgd.read.layout.layout import Layout, Raw

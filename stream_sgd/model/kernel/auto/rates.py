@@ -1,4 +1,4 @@
-"""Each lane's learning rates. `python -m benchmarks.tune` searches for them."""
+"""Each lane's learning rates. `python -m benchmarks.losses.tune` searches for them."""
 
 # Lanes 1, 2 and 5 converge on a stationary stream, and lanes 3, 4 and 6 follow drift. Lane 7
 # follows each category's level, and lane 8 the overall level. An overshoot goes a little past the

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from stream_sgd.data import numbers
+from stream_sgd.data.cells import numbers
 from stream_sgd.data.values import MISSING_NUMBERS, name_key
 from stream_sgd.errors import UsageError, quoted
 from stream_sgd.read.formats import scanner

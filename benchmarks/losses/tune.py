@@ -1,6 +1,6 @@
 """Searches for the lanes' learning rates, and prints a table for `kernel/auto/rates.py`.
 
-python -m benchmarks.tune [FOLDER] [--trials N]
+python -m benchmarks.losses.tune [FOLDER] [--trials N]
 
 It minimises the geometric mean of the progressive loss over the streams that are tuned on, and
 those in FOLDER. Each trial moves one rate along a ladder of round numbers, and is kept if it gains.
@@ -14,8 +14,8 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks import streams
 from benchmarks.harness import DATA
+from benchmarks.losses import streams
 from stream_sgd import SGDClassifier, SGDRegressor
 from stream_sgd.model.kernel.auto.rates import LANE_RATES
 from stream_sgd.model.metrics.accumulators import new_accumulator

@@ -1,6 +1,6 @@
 """The steady model where the order of the rows is against it: sorted, flipped, grouped and late.
 
-python -m benchmarks.scenarios [FOLDER]
+python -m benchmarks.losses.scenarios [FOLDER]
 
 Each figure is a ratio of losses on rows that were not learnt, so 1 means that nothing was lost.
 """
@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 
 import stream_sgd
-from benchmarks import streams
 from benchmarks.harness import print_table
-from benchmarks.steady import frozen_loss, learn
+from benchmarks.losses import streams
+from benchmarks.losses.steady import frozen_loss, learn
 from benchmarks.tables import Table
 
 HELD, DELAY = 200_000, 500

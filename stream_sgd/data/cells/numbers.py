@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_sgd.data import arrow, floats
-from stream_sgd.data.trimming import trimmed
+from stream_sgd.data import arrow
+from stream_sgd.data.cells import floats
+from stream_sgd.data.cells.trimming import trimmed
 from stream_sgd.data.values import (
     LARGEST_NUMBER,
     NUMBER_PATTERN,
@@ -68,7 +69,7 @@ STYLES = [Style(d, t) for t in ("", ",", ".", " ", "'") for d in ".," if d != t]
 def with_plain_sign(text: str) -> str:
     """Rewrites (5), 5- and a 5 after a typographic minus as -5."""
     negative = _NEGATIVE.fullmatch(text)
-    return "-" + "".join(filter(None, negative.groups())) if negative else text
+    return "-" + "".join(filter(None, negative.groups())).strip() if negative else text
 
 
 def split_unit(text: str) -> tuple[str, str]:

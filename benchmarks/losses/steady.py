@@ -1,6 +1,6 @@
 """The frozen loss of the model that `predict` uses, as a ratio to scikit-learn's batch fit.
 
-python -m benchmarks.steady [FOLDER]
+python -m benchmarks.losses.steady [FOLDER]
 
 Each stream is learnt by `run` with nothing set, and scored on a fifth that it has not seen.
 """
@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 
 import stream_sgd
-from benchmarks import streams
-from benchmarks.batch import batch_loss, loss
 from benchmarks.harness import print_table
+from benchmarks.losses import streams
+from benchmarks.losses.batch import batch_loss, loss
 
 HEADINGS = [
     "random fifth",

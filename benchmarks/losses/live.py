@@ -1,6 +1,6 @@
 """Progressive loss of the default learner, beside river's and Vowpal Wabbit's, default and tuned.
 
-python -m benchmarks.quality [FOLDER]
+python -m benchmarks.losses.live [FOLDER]
 
 A peer is "tuned" by taking, for each stream, the best of its settings in hindsight. The peers'
 losses are kept in benchmarks/data, as they take minutes and do not depend on this package.
@@ -20,8 +20,8 @@ from statistics import geometric_mean
 import pandas as pd
 
 import stream_sgd
-from benchmarks import streams
 from benchmarks.harness import DATA, print_table
+from benchmarks.losses import streams
 
 RIVER_OPTIMISERS = [
     ("default", None),

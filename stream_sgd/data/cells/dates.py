@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_sgd.data import arrow, floats
+from stream_sgd.data import arrow
+from stream_sgd.data.cells import floats
 from stream_sgd.data.values import MISSING_NUMBERS, ZONE_PATTERN, is_missing, is_plain, narrow
 from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Floats

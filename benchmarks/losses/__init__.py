@@ -1,0 +1,1 @@
+"""How well it learns, beside its peers. docs/results.md has the figures."""

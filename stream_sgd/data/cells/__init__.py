@@ -1,0 +1,1 @@
+"""Cells of text as people write them: numbers, dates and missing values."""
