@@ -24,7 +24,7 @@ BUDGET, LONG_STREAM_BUDGET, QUICK_BUDGET = 80e6, 15e6, 2e6
 
 # Under `order: time`, memories of these lengths are tried on the latest rows.
 SHORTEST_MEMORY, MEMORY_GROWTH, LATEST_ROWS, MOST_TRIAL_ROWS = 4_000, 4, 4_000, 16_000
-CLEAR_GAIN, PARTS_OF_A_TRIAL = 0.1, 5
+CLEAR_GAIN, TREND_GAIN, PARTS_OF_A_TRIAL = 0.1, 0.7, 5
 # Labels that are sent grouped by outcome look like a change, unless a stretch has many such groups.
 FEWEST_RUNS_PER_CLASS = 15
 
@@ -98,20 +98,20 @@ class Chooser:
         powers = range(math.ceil(math.log(stop / SHORTEST_MEMORY, MEMORY_GROWTH)))
         for memory in reversed([SHORTEST_MEMORY * MEMORY_GROWTH**power for power in powers]):
             rows = self._between(stop - memory, stop)
-            # A short stretch's trends are trusted beyond it only if that, too, is clearly better.
+            # A short stretch's trends are trusted beyond it only if that is far better.
             for extrapolates in (
                 (False, True) if self._is_mixed(latest) and self._is_mixed(rows) else ()
             ):
                 scored = self._try(rows, extrapolates, latest)
-                if self._clearly_beats(scored, best):
+                if self._clearly_beats(scored, best, TREND_GAIN if extrapolates else CLEAR_GAIN):
                     chosen, best = Trial(memory, extrapolates, scored), scored
         return chosen
 
-    def _clearly_beats(self, scored: Scored, other: Scored) -> bool:
+    def _clearly_beats(self, scored: Scored, other: Scored, gain: float) -> bool:
         """On the whole, and in most parts: a burst of bad labels is in one, and must not decide."""
         rows = np.arange(len(scored.actual))
         on_the_whole, *in_parts = (
-            self._loss(scored.rows(part)) < (1 - CLEAR_GAIN) * self._loss(other.rows(part))
+            self._loss(scored.rows(part)) < (1 - gain) * self._loss(other.rows(part))
             for part in (rows, *np.array_split(rows, PARTS_OF_A_TRIAL))
         )
         return on_the_whole and 2 * sum(in_parts) > PARTS_OF_A_TRIAL
