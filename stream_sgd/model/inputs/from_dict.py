@@ -234,13 +234,11 @@ class DictStepper:
             shared = parameters.slots.first_token + self._encoder.vocabulary.limit
             found = row[SLOT, parameters.numbers : parameters.numbers + tokens].tolist()
             columns, tallies = self._encoder.columns.tokenized, self._encoder.tallies
-            for slots, key, slot, column in zip(
-                self._slots, plan.tokenized, found, columns, strict=True
-            ):
+            for n, (key, slot) in enumerate(zip(plan.tokenized, found, strict=True)):
                 # A provisional column's values are counted, so they take no shortcut.
-                is_counted = (value := x.get(key)) is not None and tallies and column.key in tallies
-                if slot < shared and type(value) in _REMEMBERED and not is_counted:
-                    slots[value] = slot
+                is_remembered = slot < shared and type(value := x.get(key)) in _REMEMBERED
+                if is_remembered and not (tallies and value and columns[n].key in tallies):
+                    self._slots[n][value] = slot
         current = self._shortcut_for
         if current is None or current[0] is not plan or current[1] is not row:
             self.forget()

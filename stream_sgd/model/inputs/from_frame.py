@@ -83,13 +83,13 @@ def require_columns(frame: Any, columns: list[Column]) -> None:
 def refuse_other_order(frame: Any, **others: Any) -> None:
     """Rows are paired by position. With the same index in another order, that may not be meant."""
     for name, values in others.items():
-        if not (isinstance(values, pd.Series) and isinstance(frame, pd.DataFrame)):
+        are_indexed = isinstance(values, pd.Series) and isinstance(frame, pd.DataFrame)
+        if not are_indexed or values.index.equals(frame.index):
             continue
         # An index that only counts the rows says nothing, unless the other has the same numbers.
         is_shared, counting = values.index.isin(frame.index), pd.RangeIndex(len(frame))
         has_counter = counting.equals(frame.index) or counting.equals(values.index)
-        is_related = is_shared.all() if has_counter else is_shared.any()
-        if is_related and not values.index.equals(frame.index):
+        if is_shared.all() if has_counter else is_shared.any():
             raise ValueError(
                 f"{name} has the frame's index, but with other rows or in another order. To pair "
                 f"them by index, pass {name}.loc[frame.index]; by position, {name}.to_numpy()."
