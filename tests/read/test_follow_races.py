@@ -21,6 +21,7 @@ from stream_sgd.read.sources.source import advance
 from tests.support import append
 
 HEADER = b"x,y\n"
+HARD_SEEDS = 703, 1_203, 1_772, 1_912, 2_041  # A short copy is read before its original.
 QUIET_LOOKS = 5  # That the follower gets, once the writer has finished.
 
 
@@ -103,7 +104,7 @@ class Interleaver(threading.Event):
 
 
 @pytest.mark.parametrize("pattern", ["feed.csv", "feed.csv*"])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RACES", "150"))))
+@pytest.mark.parametrize("seed", [*range(int(os.environ.get("RACES", "150"))), *HARD_SEEDS])
 def test_every_row_is_read_once_and_in_order(tmp_path, monkeypatch, seed, pattern):
     rng = random.Random(seed)
     writer = Writer(Path(tmp_path, "feed.csv"), rng)

@@ -47,7 +47,8 @@ def test_a_glob_of_tiny_batches(project, seed, follow):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_feed_of_tiny_files_through_rotations_and_stops(project, seed):
+def test_a_feed_of_tiny_files_through_rotations_and_stops(project, monkeypatch, seed):
+    monkeypatch.setattr("stream_sgd.read.sources.follow.listing.WRITING_SECONDS", 0.1)
     rng, written = random.Random(seed), [ROWS[0]]
     feed = project.write("logs/feed.csv", [HEADER, *written])
     run = project.pipeline(feed)

@@ -49,7 +49,7 @@ class Share(Part):
         # Summed in order, so that a class that later rows of the batch bring changes no bit.
         products = np.nan_to_num([errors * distances, distances**2, errors**2])
         shares = [self.value]
-        for gain, distance, error in products.cumsum(axis=2)[:, :, -1].T.tolist():
+        for gain, distance, error in zip(*products.cumsum(axis=2)[:, :, -1].tolist(), strict=True):
             self.gain = DISCOUNT * self.gain + gain
             self.distance = DISCOUNT * self.distance + distance
             self.error = DISCOUNT * self.error + error

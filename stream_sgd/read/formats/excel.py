@@ -44,16 +44,13 @@ def sheet_as_csv(file: IO[bytes], name: str, sheet: str | None) -> bytes:
 def other_sheet_with(file: IO[bytes], cell: str, sheet: str | None) -> str | None:
     """A sheet that has this cell near its top, unless the one that was read has it."""
     workbook = CalamineWorkbook.from_filelike(file)
-    found = [
-        name
+    tops = {
+        name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=TOP_ROWS)
         for name in workbook.sheet_names
-        for row in workbook.get_sheet_by_name(name).to_python(nrows=TOP_ROWS)
-        if name_key(cell) in map(name_key, row)
-    ]
-    read = (
-        name for name in _candidates(workbook, "", sheet) if workbook.get_sheet_by_name(name).height
-    )
-    return found[0] if found and next(read, None) not in found else None
+    }
+    found = [name for name in tops for row in tops[name] if name_key(cell) in map(name_key, row)]
+    read = next((name for name in _candidates(workbook, "", sheet) if tops[name]), None)
+    return found[0] if found and read not in found else None
 
 
 def _candidates(workbook: CalamineWorkbook, name: str, sheet: str | None) -> list[str]:

@@ -19,7 +19,7 @@ from stream_sgd.read.sources.follow.listing import Listing, Moved, NotYet, inode
 from stream_sgd.read.sources.follow.open_files import IDLE_POLL, LET_GO_SECONDS, OpenFiles
 from stream_sgd.read.sources.follow.poller import Poller
 from stream_sgd.read.sources.identity import Earlier
-from stream_sgd.read.sources.positions import Position
+from stream_sgd.read.sources.positions import Ledger, Position
 from stream_sgd.read.sources.source import Piece
 from stream_sgd.read.sources.streams import CutShort, File, Rewritten
 
@@ -160,8 +160,7 @@ class Follower(FileSource):
         self, file: File, start: Position, listing: Listing, earlier: Earlier | None
     ) -> Iterator[Piece]:
         """Raises Moved unless `file`, whose head has been read, is new and is its feed's next."""
-        could_be_copy = earlier and listing.could_be_copy_of_live(earlier.path)
-        if could_be_copy and file.path == listing.live and self.start_of(file) != start:
+        if earlier and file.path == listing.live and self._may_be_copy(earlier, file, listing):
             raise NotYet(f"{file.name} has just been copied, and may be about to be truncated.")
         yield from self._account_for_previous(listing, file)
         yield from self._files.finish(listing.live)
@@ -169,6 +168,15 @@ class Follower(FileSource):
         with closing(listing.open(file.path, self.settings)) as again:
             if self.start_of(again, earlier) != start:
                 raise Moved  # It is a copy in progress, and was too short to recognise before.
+
+    def _may_be_copy(self, earlier: Earlier, live: File, listing: Listing) -> bool:
+        """Whether the live file has the rows of the one before, as midway in a copytruncate."""
+        position = self.ledger.positions.get(earlier.number)
+        if not (position and listing.could_be_copy_of_live(earlier.path)):
+            return False
+        was_live = not paths.is_rotated(Path(position.name))
+        was_renamed = was_live and position.inode == listing.files[earlier.path].st_ino
+        return not was_renamed and any(Ledger(position.cursor).recognise(live))
 
     def _account_for_previous(self, listing: Listing, *new: File) -> Iterator[Piece]:
         """Find a feed's latest file under another name, or report that it is gone."""
