@@ -14,7 +14,7 @@ from stream_sgd.data.cells import numbers
 from stream_sgd.data.cells.numbers import Style
 from stream_sgd.data.column import Column
 from stream_sgd.data.infer import Evidence
-from stream_sgd.data.values import MISSING_NUMBERS, is_plain
+from stream_sgd.data.values import is_plain
 from stream_sgd.errors import quoted
 
 FIRST_REVIEW, SETTLED = 32, 256
@@ -55,10 +55,6 @@ class Tally:
     @classmethod
     def from_snapshot(cls, saved: dict[str, Any]) -> "Tally":
         return cls(saved["rests_on"], Counter(dict(saved["values"])))
-
-
-def is_value(text: str, na_values: Sequence[str] = ()) -> bool:
-    return text.lower() not in MISSING_NUMBERS and text not in na_values
 
 
 def settle(

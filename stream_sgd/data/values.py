@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 import zlib
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
@@ -142,13 +143,20 @@ def to_weight(value: Any) -> float:
     return weight
 
 
+def is_value(text: str, na_values: Collection[str] = ()) -> bool:
+    return text.lower() not in MISSING_NUMBERS and text not in na_values
+
+
+def is_utf8(line: bytes) -> bool:
+    return line.decode(errors="replace").encode() == line
+
+
 def to_category(value: Any) -> str:
     """A value of a categorical column as its name, "" if it is missing. 12.0 is 12; True is 1."""
     if is_missing(value):
         return ""
     if isinstance(value, bytes):
-        is_text = value.decode(errors="replace").encode() == value
-        value = value.decode() if is_text else value.hex()
+        value = value.decode() if is_utf8(value) else value.hex()
     text = tidy(str(int(value) if isinstance(value, bool | np.bool_) else value))
     whole = _WHOLE_WITH_POINT.fullmatch(text)
     return whole[1] if whole else text

@@ -40,18 +40,16 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         try:
             if (code := self._load_overload(signature, context)) is not None:
                 return code
-        except (
-            Exception
-        ):  # A crash or a full disk has damaged the cache, which can fail in any way.
+        except Exception:
+            # A crash or a full disk has damaged the cache, which can fail in any way.
             with suppress(OSError):
                 self.flush()
         _say_once("Compiling the learner for this machine. Later runs start from the cache.")
         return None
 
     def save_overload(self, signature: Any, code: Any) -> None:
-        with suppress(
-            OSError, EOFError, pickle.UnpicklingError
-        ):  # It will be compiled next time too.
+        # If it cannot be saved, it will be compiled next time too.
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
             super().save_overload(signature, code)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:

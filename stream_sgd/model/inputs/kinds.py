@@ -12,8 +12,8 @@ from stream_sgd.data.cells import numbers
 from stream_sgd.data.column import Column
 from stream_sgd.data.feature_settings import FeatureSettings
 from stream_sgd.data.infer import Evidence, kind_of_value
-from stream_sgd.data.provisional import Tally, announce, is_value, settle
-from stream_sgd.data.values import Category, Text, is_iso_date, is_missing, to_category
+from stream_sgd.data.provisional import Tally, announce, settle
+from stream_sgd.data.values import Category, Text, is_iso_date, is_missing, is_value, to_category
 from stream_sgd.errors import UsageError
 
 

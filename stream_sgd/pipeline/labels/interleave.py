@@ -22,12 +22,13 @@ def rows_then_labels(
 ) -> Iterator[Block | None]:
     """The blocks of both. Each must have been learnt before the next is asked for."""
     turn, row_block, label_block = max(most // TURNS, 1), None, None
+    are_labels_live = labels.source.settings.follow or is_pipe(str(labels.source.settings.path))
     while row_block is not None or label_block is not None or not (rows.ended and labels.ended):
         rows.wake.clear()
         # These are noted first: what was read by then is in the queues.
         rows_read_at = rows.source.caught_up_at if rows.source.settings.follow else 0.0
         labels_read_at = labels.source.caught_up_at
-        if labels.source.settings.follow or is_pipe(str(labels.source.settings.path)):
+        if are_labels_live:
             labels_read_at = max(labels_read_at, time.monotonic() - LONGEST_WAIT)
         if label_block is None and not labels.ended:
             label_block = labels.take(0)

@@ -42,9 +42,8 @@ class Joined:
     # By a late label's row: the guess for its own row, or where that row is in this block.
     late: dict[int, Floats | int] = field(default_factory=dict)
     arrived_at: dict[str, int] = field(default_factory=dict)  # Rows here that still wait, by id.
-    dropped: dict[int, BadRow] = field(
-        default_factory=dict
-    )  # Early labels, by the row that did it.
+    # Early labels that were dropped, by the row that did it.
+    dropped: dict[int, BadRow] = field(default_factory=dict)
     uncounted: int = 0  # Early labels are counted with their rows: those here, less those used.
 
 

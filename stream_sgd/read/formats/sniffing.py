@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from stream_sgd.data.values import is_utf8
 from stream_sgd.errors import UsageError
-from stream_sgd.read.layout.convert import is_utf8
 from stream_sgd.read.settings import Format, SourceSettings
 from stream_sgd.read.sources.paths import live_name
 from stream_sgd.read.sources.streams import File, Pipe

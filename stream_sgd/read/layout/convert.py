@@ -12,7 +12,14 @@ import pyarrow as pa
 from stream_sgd.data import arrow, column_groups
 from stream_sgd.data.batch import Batch
 from stream_sgd.data.column import Column
-from stream_sgd.data.values import LONGEST_NAME, MISSING_NUMBERS, MISSING_WORDS, label_key
+from stream_sgd.data.values import (
+    LONGEST_NAME,
+    MISSING_NUMBERS,
+    MISSING_WORDS,
+    is_utf8,
+    is_value,
+    label_key,
+)
 from stream_sgd.errors import quoted
 from stream_sgd.jit.types import Floats
 from stream_sgd.read.layout.layout import Layout, Raw
@@ -104,7 +111,7 @@ def _in_column(name: str, fault: str) -> str:
 def _first_value(cells: arrow.Array, na_values: Collection[str]) -> tuple[int, str] | None:
     texts, codes = arrow.distinct(cells)
     for code, text in enumerate(map(str.strip, texts)):
-        if text.lower() not in MISSING_NUMBERS and text not in na_values:
+        if is_value(text, na_values):
             return int(np.argmax(codes == code)), text
     return None
 
@@ -129,10 +136,6 @@ def _labels(
             places[place] = place
     bad = np.flatnonzero(np.isin(codes, list(faults))).tolist() if faults else []
     return places[codes], labels, {row: faults[codes[row]] for row in bad}
-
-
-def is_utf8(line: bytes) -> bool:
-    return line.decode(errors="replace").encode() == line
 
 
 def invalid_utf8(records: arrow.Array) -> dict[int, str]:

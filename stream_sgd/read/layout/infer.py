@@ -14,11 +14,12 @@ from stream_sgd.data.cells.numbers import Style
 from stream_sgd.data.column import Column, Role
 from stream_sgd.data.feature_settings import Kind, matches
 from stream_sgd.data.infer import Evidence
-from stream_sgd.data.provisional import FIRST_REVIEW, MOST_PROVISIONAL, SETTLED, is_value
+from stream_sgd.data.provisional import FIRST_REVIEW, MOST_PROVISIONAL, SETTLED
 from stream_sgd.data.values import (
     LONGEST_NAME,
     MISSING_NUMBERS,
     MOST_COLUMNS,
+    is_value,
     label_key,
     name_key,
     tidy,
@@ -106,7 +107,7 @@ class Inference:
         before = self._before(column)
         given = self._given_kind(column) or (before.kind if before else None)
         given = given or (raw.kinds.get(name) if column.role == "feature" else None)
-        values = Counter({t: n for t, n in cells.items() if t.lower() not in MISSING_NUMBERS})
+        values = Counter({t: n for t, n in cells.items() if is_value(t)})
         if not (values or given or (column.role == "target" and {"NA", "None"} & cells.keys())):
             return column
         # A feed's first few values are no reason to refuse it.

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from stream_sgd.data import arrow, column_groups
 from stream_sgd.data.column import Column
-from stream_sgd.data.provisional import MOST_PROVISIONAL, Tally, announce, is_value, settle
-from stream_sgd.data.values import name_key
+from stream_sgd.data.provisional import MOST_PROVISIONAL, Tally, announce, settle
+from stream_sgd.data.values import is_value, name_key
 from stream_sgd.read.layout.infer import Inference
 from stream_sgd.read.layout.layout import Layout, Raw
 from stream_sgd.read.sources.source import Cursor

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from stream_sgd.data import arrow
-from stream_sgd.data.provisional import is_value
-from stream_sgd.data.values import is_plain, name_key
+from stream_sgd.data.values import is_plain, is_value, name_key
 from stream_sgd.jit.compile import compiled, inlined
 from stream_sgd.jit.intrinsics import CHUNK, bytes_between, lowest_bit, unsigned
 from stream_sgd.jit.types import Bytes, Flags
